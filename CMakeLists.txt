@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.25)
+project(ddpd VERSION 0.1.0 LANGUAGES CXX)
+
+option(DDPD_TORCH "Build the half that links libtorch: hooks, C++ DDP, trainer" ON)
+option(DDPD_TESTS "Define the `tests` and `benchmarks` targets" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_OPTIMIZE_DEPENDENCIES ON)
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+add_link_options(LINKER:--as-needed)
+include_directories(${PROJECT_SOURCE_DIR})
+
+# The daemon finds its other parts relative to itself: see daemon/launch/layout.hpp.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(DDPD_PRIVATE_DIR ${PROJECT_BINARY_DIR}/lib/ddpd)
+
+find_package(Threads REQUIRED)
+if(DDPD_TORCH)
+  include(cmake/Torch.cmake)
+endif()
+
+# Ninja starts targets in this order when it is free to choose, so the slowest come first.
+add_subdirectory(hooks)
+add_subdirectory(worker)
+add_subdirectory(common)
+add_subdirectory(metrics)
+add_subdirectory(config)
+add_subdirectory(daemon)
+
+add_custom_target(demo DEPENDS ddpd ddpd_python)
+
+if(DDPD_TESTS)
+  enable_testing()
+  add_subdirectory(tests EXCLUDE_FROM_ALL)
+  add_subdirectory(benchmarks EXCLUDE_FROM_ALL)
+endif()

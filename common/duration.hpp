@@ -1,0 +1,22 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+namespace ddpd {
+
+using Duration = std::chrono::nanoseconds;
+using Clock = std::chrono::steady_clock;
+using Time = Clock::time_point;
+
+inline double in_seconds(Duration duration) {
+  return std::chrono::duration<double>(duration).count();
+}
+
+/// Three significant digits in a fitting unit: "1.25 ms".
+std::string rounded(Duration duration);
+
+/// As a job file would have it: "30s", "0.25s".
+std::string exact(Duration duration);
+
+}  // namespace ddpd

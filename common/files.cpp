@@ -1,0 +1,60 @@
+#include "common/files.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+
+#include <array>
+
+#include "common/unique_fd.hpp"
+
+namespace ddpd {
+
+std::string read_all(int fd, size_t limit, const std::string& what) {
+  std::string content;
+  std::array<char, 16384> chunk{};
+  while (const ssize_t size = ::read(fd, chunk.data(), chunk.size())) {
+    if (size < 0 && errno == EINTR) continue;
+    content.append(chunk.data(), checked(size, what));
+    if (content.size() > limit) throw std::system_error(EFBIG, std::generic_category(), what);
+  }
+  return content;
+}
+
+std::string read_file(const std::filesystem::path& path, size_t limit) {
+  const std::string what = "cannot read " + path.string();
+  const UniqueFd file(checked(::open(path.c_str(), O_RDONLY | O_CLOEXEC), what));
+  return read_all(file.get(), limit, what);
+}
+
+void write_all(int fd, std::string_view data) {
+  while (!data.empty()) {
+    const ssize_t size = ::write(fd, data.data(), data.size());
+    if (size >= 0) {
+      data.remove_prefix(size);
+    } else if (errno == EAGAIN) {
+      pollfd writable{fd, POLLOUT, 0};
+      ::poll(&writable, 1, -1);
+    } else if (errno != EINTR) {
+      throw std::system_error(errno, std::generic_category());
+    }
+  }
+}
+
+std::filesystem::path draft_of(const std::filesystem::path& path) {
+  return path.parent_path() / ("." + path.filename().string() + ".draft");
+}
+
+void write_atomically(const std::filesystem::path& path, std::string_view data, mode_t mode) {
+  const auto draft = draft_of(path);
+  try {
+    const UniqueFd file(
+        checked(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode), "open"));
+    write_all(file.get(), data);
+    checked(::rename(draft.c_str(), path.c_str()), "rename");
+  } catch (const std::system_error& error) {
+    ::unlink(draft.c_str());
+    throw std::system_error(error.code(), "cannot write " + path.string());
+  }
+}
+
+}  // namespace ddpd

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ddpd {
+
+std::string lower_case(std::string_view text);
+std::string_view trimmed(std::string_view text);
+
+/// `text` with each byte that is not part of valid UTF-8 replaced by U+FFFD.
+std::string as_utf8(std::string_view text);
+
+/// `text` with control and invisible characters spelt out, safe to put on a terminal.
+std::string printable(std::string_view text);
+
+/// A user's value for a message: printable, in double quotes, and cut if it is very long.
+std::string in_quotes(std::string_view text);
+
+/// The one of `choices` that is fewest typing slips away from `word`.
+std::string_view nearest(std::string_view word, const std::vector<std::string_view>& choices);
+
+/// `the nearest is "a" (valid: a, b, c)`, or `did you mean "a"? ...` when that is close.
+std::string suggestion(std::string_view word, const std::vector<std::string_view>& choices);
+
+}  // namespace ddpd

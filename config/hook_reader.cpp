@@ -1,0 +1,103 @@
+#include "config/hook_reader.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include "common/text.hpp"
+
+namespace ddpd::config {
+namespace {
+
+using catalog::Type;
+
+std::string read_import(const Field& field) {
+  std::string text(trimmed(field.text()));
+  const size_t colon = text.find(':');
+  const auto is_dotted_name = [](std::string_view name) {
+    return !name.empty() && !name.starts_with('.') && !name.ends_with('.') &&
+           !name.ends_with(".py") && std::ranges::all_of(name, [](unsigned char c) {
+             return std::isalnum(c) != 0 || c == '_' || c == '.' || c > 127;
+           });
+  };
+  if (colon == std::string::npos || !is_dotted_name(text.substr(0, colon)) ||
+      !is_dotted_name(text.substr(colon + 1))) {
+    field.expected(R"("module:name", as for Python's import)");
+  }
+  return text;
+}
+
+// Plain scalars are typed as in YAML.
+std::string read_arguments(const Field& field) {
+  nlohmann::json arguments = nlohmann::json::object();
+  for (const auto& [name, value] : field.entries()) {
+    const std::string text = value.verbatim();
+    const std::string word = lower_case(text);
+    nlohmann::json& out = arguments[name] = text;
+    if (value.node().is_quoted) continue;
+    if (value.is(Node::Kind::kEmpty)) out = nullptr;
+    if (word == "true" || word == "false") out = word == "true";
+    if (const auto real = parse_real(text)) out = *real;
+    if (const auto integer = parse_integer(text)) out = *integer;
+  }
+  return arguments.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::string read_option(const Field& field, const catalog::Option& option) {
+  switch (option.type) {
+    case Type::kChoice:
+      return field.choice({option.choices.begin(), option.choices.end()});
+    case Type::kInteger:
+      return fmt::to_string(
+          field.integer(static_cast<int64_t>(option.min), static_cast<int64_t>(option.max)));
+    case Type::kReal:
+      return fmt::to_string(field.real(option.min, option.max));
+    case Type::kImport:
+      return read_import(field);
+    case Type::kArguments:
+      return read_arguments(field);
+  }
+  throw std::logic_error("an option has no type");
+}
+
+}  // namespace
+
+Plan read_hook(const Field& hook) {
+  Choices names;
+  for (const catalog::Entry& entry : catalog::kHooks) names.push_back(entry.name);
+
+  Plan plan;
+  const bool is_map = hook.is(Node::Kind::kMap);
+  if (!is_map) {
+    plan.hook = hook.choice(names);
+  } else if (const auto name = hook["name"]) {
+    plan.hook = name->choice(names);
+  }
+
+  const auto options = catalog::entry_of(plan.hook).options;
+  Choices keys{"name"};
+  for (const catalog::Option& option : options) keys.push_back(option.name);
+  if (is_map) hook.allow_keys(keys, plan.hook + "'s option");
+  for (const catalog::Option& option : options) {
+    const auto given = hook[option.name];
+    if (!given && option.required) {
+      hook.fail(fmt::format("{0} needs its option {1}, as in {{name: {0}, {1}: {2}}}", plan.hook,
+                            option.name, range_of(option)));
+    }
+    if (given || !option.fallback.empty()) {
+      plan.options.emplace(option.name, given ? read_option(*given, option) : option.fallback);
+    }
+  }
+  if (const auto arguments = hook["state_args"]; arguments && !hook["state"])
+    arguments->fail("needs state, which takes them");
+  return plan;
+}
+
+std::string range_of(const catalog::Option& option) {
+  if (option.type == Type::kChoice) return fmt::to_string(fmt::join(option.choices, " | "));
+  if (option.type == Type::kImport) return R"("module:name")";
+  if (option.type == Type::kArguments) return "a map";
+  return fmt::format("{} to {}", option.min, option.max);
+}
+
+}  // namespace ddpd::config

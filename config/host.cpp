@@ -1,0 +1,76 @@
+#include "config/host.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <sstream>
+#include <thread>
+
+#include "common/text.hpp"
+#include "common/unique_fd.hpp"
+
+namespace ddpd::config {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kMostDevices = 64;
+
+bool is_file(const fs::path& path) {
+  std::error_code ignored;
+  return is_regular_file(path, ignored);
+}
+
+bool is_program(const fs::path& path) { return is_file(path) && ::access(path.c_str(), X_OK) == 0; }
+
+}  // namespace
+
+int usable_cpus() {
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+int visible_gpus(const char* visible_devices) {
+  // Opened, because a batch system hides other jobs' devices only by refusing that.
+  int present = 0;
+  for (int i = 0; i < kMostDevices; ++i) {
+    if (UniqueFd(::open(fmt::format("/dev/nvidia{}", i).c_str(), O_RDONLY | O_CLOEXEC))) ++present;
+  }
+  if (visible_devices == nullptr) return present;
+  int listed = 0;
+  std::istringstream list(visible_devices);
+  for (std::string item; std::getline(list, item, ',');) {
+    if (trimmed(item).empty() || trimmed(item).starts_with('-')) break;  // as CUDA does
+    ++listed;
+  }
+  return std::min(present, listed);
+}
+
+Lookup find_program(const std::string& word, const fs::path& workdir,
+                    const std::string& search_path) {
+  const fs::path local = workdir / word;
+  const bool has_folder = word.find('/') != std::string::npos;
+  if (has_folder && is_program(local)) return {local};
+  std::istringstream folders(has_folder ? "" : search_path);
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (const fs::path candidate = workdir / folder / word; is_program(candidate))
+      return {candidate};
+  }
+
+  if (!is_file(local)) {
+    if (word.find(' ') != std::string::npos) {
+      return {{}, "was not found; in a list, each word is an item of its own"};
+    }
+    if (word.find('=') != std::string::npos) return {{}, "is no program; variables go under env"};
+    return {{},
+            has_folder ? "is not a file, seen from " + in_quotes(workdir.string())
+                       : "was not found on PATH"};
+  }
+  if (is_program(local)) return {{}, "was not found on PATH; write " + in_quotes("./" + word)};
+  return {{}, "is not executable; put its interpreter first, such as python or bash"};
+}
+
+}  // namespace ddpd::config

@@ -1,0 +1,182 @@
+#include "config/job_reader.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "common/text.hpp"
+#include "config/hook_reader.hpp"
+#include "config/host.hpp"
+#include "config/overrides.hpp"
+
+namespace ddpd::config {
+namespace {
+
+using Kind = Node::Kind;
+
+constexpr int kMostWorkers = 4096;
+constexpr size_t kLongestName = 127;
+constexpr size_t kMostCommandBytes = 1 << 20;
+
+// The job's shape decides these, so a value from `env` could only contradict it.
+constexpr std::array<std::string_view, 10> kSetByDdpd{
+    "RANK",       "LOCAL_RANK",       "GROUP_RANK",       "ROLE_RANK",   "ROLE_WORLD_SIZE",
+    "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"};
+
+const char* variable(const JobSpec& job, const char* name) {
+  const auto found = job.env.find(name);
+  return found != job.env.end() ? found->second.c_str() : std::getenv(name);
+}
+
+std::string read_name(const Field& field) {
+  std::string name = field.text();
+  if (name.size() > kLongestName)
+    field.expected(fmt::format("at most {} bytes long", kLongestName));
+  return name;
+}
+
+// Aliases let a small file repeat a long value many times.
+void charge(size_t& budget, const Field& field, size_t bytes) {
+  if (bytes > budget) field.fail("makes the total larger than 1 MiB");
+  budget -= bytes;
+}
+
+Environment read_env(const Field& field) {
+  Environment env;
+  size_t budget = kMostCommandBytes;
+  for (const auto& [name, value] : field.entries()) {
+    if (name.empty() || name.find_first_of(std::string_view("=\0", 2)) != std::string::npos) {
+      value.fail("is not a variable's name; write NAME: value");
+    }
+    if (value.is(Kind::kEmpty) && name.find(':') != std::string::npos) {
+      value.fail("needs a space after the colon");
+    }
+    if (std::ranges::find(kSetByDdpd, name) != kSetByDdpd.end()) {
+      value.fail("is set by ddpd for each worker; remove it");
+    }
+    env[name] = value.verbatim();
+    charge(budget, value, env[name].size());
+  }
+  return env;
+}
+
+std::vector<std::string> read_command(const Field& field) {
+  std::vector<std::string> words;
+  if (field.is(Kind::kList)) {
+    size_t budget = kMostCommandBytes;
+    for (const Field& item : field.items()) {
+      charge(budget, item, words.emplace_back(item.verbatim()).size());
+    }
+  } else if (!field.is(Kind::kScalar)) {
+    field.expected("a list of words, or one string");
+  } else if (const auto split = split_words(field.verbatim())) {
+    words = *split;
+  } else {
+    field.fail(in_quotes(field.verbatim()) + " has a quote that is never closed, or ends in \\");
+  }
+  if (words.empty() || words.front().empty()) field.fail("names no program");
+  if (std::filesystem::path(words.front()).filename() == "torchrun") {
+    field.fail(
+        "starts torchrun, whose work ddpd does; write python in its place, and set "
+        "workers_per_node");
+  }
+  return words;
+}
+
+int read_workers(const Field& field, const JobSpec& job) {
+  const std::string_view typed = trimmed(field.node().text);
+  if (typed.empty() || std::isalpha(static_cast<unsigned char>(typed.front())) == 0) {
+    return static_cast<int>(field.integer(1, kMostWorkers));
+  }
+  const std::string device = field.choice({"auto", "gpu", "cpu"});
+  const int gpus = device == "cpu" ? 0 : visible_gpus(variable(job, "CUDA_VISIBLE_DEVICES"));
+  if (gpus == 0 && device == "gpu") field.fail("is gpu, but no GPU is visible here");
+  return gpus > 0 ? gpus : usable_cpus();
+}
+
+RestartSpec read_restart(const Field& field) {
+  field.allow_keys({"max", "backoff"});
+  RestartSpec restart;
+  if (const auto max = field["max"]) restart.max = static_cast<int>(max->integer(0, 1'000'000));
+  if (const auto backoff = field["backoff"]) restart.backoff = backoff->duration();
+  return restart;
+}
+
+MetricsSpec read_metrics(const Field& field) {
+  field.allow_keys({"listen"});
+  MetricsSpec metrics;
+  if (const auto listen = field["listen"]) metrics.listen = listen->address();
+  return metrics;
+}
+
+Plan read_plan(const Field& root) {
+  const auto hook = root["hook"];
+  Plan plan = read_hook(hook.value_or(Field(std::make_shared<Node>(Kind::kMap), "hook")));
+  const auto policy = root["script_hook"];
+  plan.script_hook = policy ? policy->choice({"auto", "keep", "override", "fail"}) : "auto";
+  if (plan.script_hook == "auto") plan.script_hook = hook ? "fail" : "keep";
+  return plan;
+}
+
+void locate(const Field& root, const Field& command, JobSpec& job) {
+  const auto& folder = root.node().place.source->folder;
+  const auto workdir = root["workdir"];
+  const auto runs_dir = root["runs_dir"];
+  job.workdir = workdir ? workdir->path() : weakly_canonical(folder);
+  job.runs_dir = runs_dir ? runs_dir->path() : weakly_canonical(folder) / "ddpd-runs";
+
+  std::error_code ignored;
+  if (workdir && !is_directory(job.workdir, ignored)) {
+    workdir->fail(in_quotes(job.workdir.string()) + " is not a folder");
+  }
+  const char* search_path = variable(job, "PATH");
+  const auto [program, problem] = find_program(
+      job.command.front(), job.workdir, search_path != nullptr ? search_path : "/usr/bin:/bin");
+  if (program.empty()) command.fail(in_quotes(job.command.front()) + " " + problem);
+  job.program = program;
+}
+
+}  // namespace
+
+JobSpec read_job(const NodePtr& document, const std::string& default_name) {
+  const Field root(document, "");
+  if (const auto version = root["version"];
+      version && parse_integer(version->text()) != kJobFormat) {
+    version->expected(fmt::format("{} for this release of ddpd", kJobFormat));
+  }
+  root.allow_keys({"name", "command", "workdir", "env", "workers_per_node", "nodes", "backend",
+                   "hook", "script_hook", "restart", "stop_grace", "metrics", "runs_dir",
+                   "version"});
+  const auto command = root["command"];
+  if (!command) root.fail("has no command; add one, such as `command: [python, train.py]`");
+
+  JobSpec job{.name = as_utf8(default_name.substr(0, kLongestName)),
+              .command = read_command(*command)};
+  if (const auto name = root["name"]) job.name = read_name(*name);
+  if (const auto env = root["env"]) job.env = read_env(*env);
+  if (const auto workers = root["workers_per_node"])
+    job.workers_per_node = read_workers(*workers, job);
+  if (const auto nodes = root["nodes"]; nodes && parse_integer(nodes->node().text) != 1) {
+    nodes->expected("1, since ddpd runs a job on one node");
+  }
+  if (const auto backend = root["backend"]) job.backend = backend->choice({"auto", "gloo", "nccl"});
+  job.plan = read_plan(root);
+  if (const auto restart = root["restart"]) job.restart = read_restart(*restart);
+  if (const auto grace = root["stop_grace"]) job.stop_grace = grace->duration();
+  if (const auto metrics = root["metrics"]) job.metrics = read_metrics(*metrics);
+  locate(root, *command, job);
+  return job;
+}
+
+JobSpec load_job(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
+  NodePtr document = load_document(file);
+  // An empty file becomes a map here, so that its folder stays the job's under any --set.
+  if (document->kind == Kind::kEmpty)
+    document = std::make_shared<Node>(Kind::kMap, document->place);
+  for (const std::string& assignment : overrides) document = with_override(document, assignment);
+  return read_job(document, file.stem());
+}
+
+}  // namespace ddpd::config

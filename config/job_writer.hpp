@@ -1,0 +1,10 @@
+#pragma once
+
+#include "config/job_spec.hpp"
+
+namespace ddpd::config {
+
+/// A job file that reads back as `job` from any folder. It holds the values of `env`.
+std::string to_yaml(const JobSpec& job);
+
+}  // namespace ddpd::config

@@ -1,0 +1,134 @@
+#include "config/values.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <utility>
+
+#include "common/text.hpp"
+
+namespace ddpd::config {
+namespace {
+
+constexpr double kLongestSeconds = 10 * 365 * 86400.0;
+
+template <typename Number>
+std::optional<Number> parse_number(std::string_view text) {
+  text = trimmed(text);
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  Number value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
+}
+
+std::optional<double> seconds_with_units(std::string_view text) {
+  struct Unit {
+    std::string_view name;
+    double seconds;
+  };
+  constexpr std::array kUnits{Unit{"d", 86400}, Unit{"h", 3600}, Unit{"m", 60}, Unit{"s", 1},
+                              Unit{"ms", 1e-3}};
+  const auto take = [&text](size_t size) {
+    const std::string_view taken = text.substr(0, size);
+    text.remove_prefix(taken.size());
+    return trimmed(taken);
+  };
+  double total = 0;
+  const auto* allowed = kUnits.begin();
+  do {
+    const auto number = parse_real(take(text.find_first_not_of("0123456789.")));
+    const auto* unit = std::ranges::find(allowed, kUnits.end(),
+                                         take(text.find_first_of("0123456789.")), &Unit::name);
+    if (!number || unit == kUnits.end()) return std::nullopt;
+    total += *number * unit->seconds;
+    allowed = unit + 1;
+  } while (!text.empty());
+  return total;
+}
+
+bool consists_of(std::string_view text, std::string_view punctuation) {
+  return std::ranges::all_of(text, [&](unsigned char c) {
+    return std::isalnum(c) != 0 || punctuation.find(static_cast<char>(c)) != std::string_view::npos;
+  });
+}
+
+}  // namespace
+
+std::optional<int64_t> parse_integer(std::string_view text) { return parse_number<int64_t>(text); }
+
+std::optional<double> parse_real(std::string_view text) {
+  const auto value = parse_number<double>(text);
+  return value && std::isfinite(*value) ? value : std::nullopt;
+}
+
+std::optional<Duration> parse_duration(std::string_view text) {
+  auto seconds = parse_real(text);
+  if (!seconds) seconds = seconds_with_units(lower_case(trimmed(text)));
+  if (!seconds || *seconds < 0 || *seconds > kLongestSeconds) return std::nullopt;
+  return Duration(std::llround(*seconds * 1e9));
+}
+
+std::optional<Address> parse_address(std::string_view text) {
+  text = trimmed(text);
+  const size_t colon = text.rfind(':');
+  const bool bare = colon == std::string_view::npos;
+  const auto port = parse_integer(bare ? text : text.substr(colon + 1));
+  if (!port || *port < 0 || *port > 65535) return std::nullopt;
+
+  std::string_view host = bare ? "127.0.0.1" : text.substr(0, colon);
+  const bool bracketed = host.size() > 2 && host.starts_with('[') && host.ends_with(']');
+  if (bracketed) host = host.substr(1, host.size() - 2);
+  if (!consists_of(host, bracketed ? ".-_:%" : ".-_")) return std::nullopt;
+  return Address{std::string(host.empty() ? "0.0.0.0" : host), static_cast<int>(*port)};
+}
+
+std::optional<std::vector<std::string>> split_words(std::string_view text) {
+  std::vector<std::string> words;
+  bool in_word = false;
+  char quote = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    const char next = i + 1 < text.size() ? text[i + 1] : '\0';
+    if (c == '\\' && next == '\n' && quote != '\'') {
+      ++i;
+      continue;
+    }
+    if (quote == 0 && std::isspace(static_cast<unsigned char>(c)) != 0) {
+      in_word = false;
+      continue;
+    }
+    if (!std::exchange(in_word, true)) words.emplace_back();
+    const bool escapes = quote == 0 || (quote == '"' && std::string_view("\"\\$`").find(next) < 4);
+    if (c == '\\' && escapes) {
+      if (next == '\0') return std::nullopt;
+      words.back() += text[++i];
+    } else if (c == quote) {
+      quote = 0;
+    } else if (quote == 0 && (c == '"' || c == '\'')) {
+      quote = c;
+    } else {
+      words.back() += c;
+    }
+  }
+  if (quote != 0) return std::nullopt;
+  return words;
+}
+
+std::string join_words(const std::vector<std::string>& words) {
+  std::string text;
+  for (const std::string& word : words) {
+    if (!text.empty()) text += ' ';
+    if (!word.empty() && consists_of(word, "-_./=:,+@%")) {
+      text += word;
+      continue;
+    }
+    text += '\'';
+    for (const char c : word) text += c == '\'' ? R"('\'')" : std::string(1, c);
+    text += '\'';
+  }
+  return text;
+}
+
+}  // namespace ddpd::config

@@ -1,0 +1,67 @@
+#include "daemon/job/run_folder.hpp"
+
+#include <fmt/chrono.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include "common/files.hpp"
+#include "common/text.hpp"
+#include "common/usage_error.hpp"
+#include "config/job_writer.hpp"
+
+namespace ddpd {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kLongestSlug = 64;
+
+std::string slug_of(const std::string& name) {
+  std::string slug = name.substr(0, kLongestSlug);
+  for (char& c : slug) {
+    if (std::isalnum(static_cast<unsigned char>(c)) == 0 && c != '-') c = '_';
+  }
+  if (slug.starts_with('-')) slug.front() = '_';
+  return slug;
+}
+
+fs::path make_new_folder(const JobSpec& job) {
+  create_directories(job.runs_dir);
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  ::localtime_r(&now, &local);
+  const std::string stem = fmt::format("{}-{:%Y%m%d-%H%M%S}", slug_of(job.name), local);
+  fs::path folder = job.runs_dir / stem;
+  for (int n = 2; !create_directory(folder); ++n)
+    folder = job.runs_dir / fmt::format("{}-{}", stem, n);
+  return folder;
+}
+
+void point_latest_at(const fs::path& folder) {
+  const fs::path draft = draft_of(folder);
+  std::error_code error;
+  create_directory_symlink(folder.filename(), draft, error);
+  if (!error) rename(draft, folder.parent_path() / "latest", error);
+  if (!error) return;
+  ::unlink(draft.c_str());
+  spdlog::warn("cannot link {}/latest to this run: {}", printable(folder.parent_path().string()),
+               error.message());
+}
+
+}  // namespace
+
+RunFolder RunFolder::create(const JobSpec& job) {
+  try {
+    RunFolder run(make_new_folder(job));
+    create_directory(run.node());
+    create_directories(run.logs(0));
+    write_atomically(run.root() / "job.yaml", config::to_yaml(job), 0600);  // env may hold secrets
+    point_latest_at(run.root());
+    return run;
+  } catch (const std::system_error& error) {
+    throw UsageError(fmt::format("runs_dir: cannot make a run's folder in {}: {}",
+                                 in_quotes(job.runs_dir.string()), error.code().message()));
+  }
+}
+
+}  // namespace ddpd

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "daemon/job/run_folder.hpp"
+#include "daemon/launch/janitor.hpp"
+#include "daemon/output/worker_output.hpp"
+#include "daemon/report/run_record.hpp"
+
+namespace ddpd {
+
+/// Keeps the files in a run's node folder up to date, through the disk's Outbox.
+class RunWriter {
+ public:
+  RunWriter(const RunFolder& folder, const OutputSinks& sinks, Janitor& janitor);
+
+  // One line of events.jsonl each.
+  void job_started(const RunRecord& run, const std::string& host);
+  void attempt_started(int attempt);
+  void process_started(const std::string& rank, int pid);
+  void process_exited(const std::string& rank, int exit_code);
+  void attempt_failed(const RootCause& cause);
+  void job_ended(const RunRecord& run);
+
+  /// Writes targets.json, which is there until job_ended() or the daemon's death.
+  void publish_target(const Address& address);
+
+  /// Writes metrics.prom and measurements.json from a snapshot that is taken when the disk is
+  /// ready.
+  void save_metrics(std::function<JobSnapshot()> snapshot);
+
+  double elapsed() const { return in_seconds(Clock::now() - started_); }
+
+ private:
+  struct Event;
+  void write(const Event& event);
+  void attempt(std::function<void()> write);
+
+  std::filesystem::path node_;
+  Outbox& disk_;
+  Janitor& janitor_;
+  LineFile events_;
+  Time started_ = Clock::now();
+  std::shared_ptr<bool> warned_ = std::make_shared<bool>();  // belongs to the disk's thread
+};
+
+}  // namespace ddpd

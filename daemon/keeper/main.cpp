@@ -1,0 +1,201 @@
+// The keeper: see protocol.hpp.
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <set>
+
+#include "common/duration.hpp"
+#include "common/files.hpp"
+#include "common/unique_fd.hpp"
+#include "daemon/keeper/process_tree.hpp"
+#include "daemon/keeper/protocol.hpp"
+
+namespace ddpd::keeper {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kLinger = 500ms;  // helpers such as tee end by themselves after their worker
+constexpr Duration kKillAgain = 20ms;
+
+[[noreturn]] void become_worker(Launch& launch, pid_t keeper) {
+  ::setsid();
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (::getppid() != keeper) ::_exit(1);
+  if (rlimit files{}; launch.open_files != 0 && ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = launch.open_files;
+    ::setrlimit(RLIMIT_NOFILE, &files);
+  }
+  sigset_t none;
+  ::sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+
+  const bool entered = ::chdir(launch.workdir.c_str()) == 0;
+  if (entered) {
+    // The path has a slash, so nothing is searched; but a script with no #! line gets a shell.
+    ::execvpe(launch.program.c_str(), pointers_to(launch.arguments).data(),
+              pointers_to(launch.environment).data());
+  }
+  const int error = errno;
+  const bool no_interpreter =
+      entered && error == ENOENT && ::access(launch.program.c_str(), F_OK) == 0;
+  ::dprintf(STDERR_FILENO, "ddpd: cannot %s %s: %s\n", entered ? "run" : "enter",
+            (entered ? launch.program : launch.workdir).c_str(),
+            no_interpreter ? "the interpreter on its #! line is missing, or the line ends in CRLF"
+                           : std::strerror(error));
+  ::_exit(error == ENOENT ? 127 : 126);  // as a shell would
+}
+
+void report(Report::Kind kind, int value) {
+  const Report message{kind, value, Clock::now().time_since_epoch().count()};
+  ::send(kControlFd, &message, sizeof message, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+class Keeper {
+ public:
+  explicit Keeper(Launch launch) : grace_(launch.grace_ns) {
+    sigset_t child;
+    ::sigemptyset(&child);
+    ::sigaddset(&child, SIGCHLD);
+    exits_.reset(checked(::signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK), "signalfd"));
+    checked(::prctl(PR_SET_CHILD_SUBREAPER, 1), "cannot become a subreaper");
+    const pid_t self = ::getpid();
+    worker_ = checked(::fork(), "cannot start the worker");
+    if (worker_ == 0) become_worker(launch, self);
+    report(Report::Kind::kStarted, worker_);
+  }
+
+  void run() {
+    while (reap()) {
+      const Time now = Clock::now();
+      if (now >= kill_at_) {
+        for (const pid_t pid : ProcessTree().descendants_of(::getpid())) ::kill(pid, SIGKILL);
+        kill_at_ = now + kKillAgain;
+      } else if (now >= terminate_at_) {
+        terminate_leftovers();
+      }
+      wait_until(std::min(kill_at_, terminate_at_));
+    }
+  }
+
+ private:
+  // Returns whether any descendant is left.
+  bool reap() {
+    int status = 0;
+    pid_t pid = 0;
+    while ((pid = ::waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+      if (pid != worker_ || exited_) continue;
+      exited_ = true;
+      report(Report::Kind::kExited, status);
+      terminate_at_ = Clock::now() + kLinger;
+      kill_at_ = std::min(kill_at_, terminate_at_ + grace_);
+    }
+    return pid == 0;
+  }
+
+  void wait_until(Time deadline) {
+    const auto wait = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
+    std::array<pollfd, 2> ready{
+        {{exits_.get(), POLLIN, 0}, {orphaned_ ? -1 : kControlFd, POLLIN, 0}}};
+    ::poll(ready.data(), ready.size(), static_cast<int>(std::clamp<int64_t>(wait, 0, INT_MAX)));
+    for (signalfd_siginfo info{}; ::read(exits_.get(), &info, sizeof info) > 0;) {
+    }
+    if (ready[1].revents == 0) return;
+    Order order{};
+    orphaned_ = ::recv(kControlFd, &order, sizeof order, 0) != sizeof order;
+    obey(orphaned_ ? Order{Order::Kind::kKill} : order);
+  }
+
+  void obey(const Order& order) {
+    if (order.kind == Order::Kind::kKill) {
+      kill_at_ = Clock::now();
+    } else if (order.kind == Order::Kind::kNotify) {
+      const auto handlers = ProcessTree().handlers_of(order.signal, ::getpid());
+      for (const pid_t pid : handlers) ::kill(pid, order.signal);
+      if (handlers.empty()) report(Report::Kind::kUnhandled, order.signal);
+    } else if (!exited_) {
+      group_signalled_ = ::kill(-worker_, order.signal) == 0;
+      if (!group_signalled_) ::kill(worker_, order.signal);  // it has not reached setsid() yet
+      ::kill(-worker_, SIGCONT);
+    }
+  }
+
+  // A second signal would interrupt a script that is saving a checkpoint behind a dead wrapper.
+  void terminate_leftovers() {
+    terminate_at_ = Time::max();
+    for (const pid_t pid : ProcessTree().descendants_of(::getpid())) {
+      if (group_signalled_ && ::getpgid(pid) == worker_) continue;
+      ::kill(pid, SIGTERM);
+      ::kill(pid, SIGCONT);
+    }
+  }
+
+  Duration grace_;
+  UniqueFd exits_;
+  pid_t worker_ = 0;
+  bool exited_ = false;
+  bool orphaned_ = false;
+  bool group_signalled_ = false;
+  Time terminate_at_ = Time::max();
+  Time kill_at_ = Time::max();
+};
+
+// Each message is + or -, and a path.
+void remove_files_at_end() {
+  std::set<std::string> paths;
+  std::array<char, PATH_MAX + 1> message{};
+  ssize_t size = 0;
+  while ((size = ::recv(kControlFd, message.data(), message.size(), 0)) > 0) {
+    std::string path(message.data() + 1, size - 1);
+    if (message[0] == '+') {
+      paths.insert(std::move(path));
+    } else {
+      paths.erase(path);
+    }
+  }
+  for (const std::string& path : paths) ::unlink(path.c_str());
+}
+
+// Whatever the daemon inherited would otherwise reach the worker.
+void close_other_descriptors() {
+  std::vector<int> open;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    open.push_back(std::stoi(entry.path().filename()));
+  }
+  for (const int fd : open) {
+    if (fd > kControlFd && fd != kRegionFd) ::close(fd);
+  }
+  ::fcntl(kControlFd, F_SETFD, FD_CLOEXEC);
+}
+
+}  // namespace
+}  // namespace ddpd::keeper
+
+// The daemon starts it with every signal blocked, so that only SIGKILL can end it early.
+int main(int argc, char** argv) try {
+  using namespace ddpd::keeper;
+  ::prctl(PR_SET_NAME, kName);
+  if (argc == 2 && argv[1] == kJanitorMode) {
+    close_other_descriptors();
+    remove_files_at_end();
+    return 0;
+  }
+  Launch launch = Launch::decode(ddpd::read_all(kLaunchFd, SIZE_MAX));
+  close_other_descriptors();
+  Keeper(std::move(launch)).run();
+  return 0;
+} catch (const std::exception& error) {
+  ::dprintf(STDERR_FILENO, "ddpd: the keeper failed: %s\n", error.what());
+  return 1;
+}

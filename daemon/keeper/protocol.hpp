@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// What passes between the daemon and a keeper. A keeper is a small subreaper in a session of its
+// own. It starts one worker, and exits only when the worker and all its descendants are gone. When
+// the daemon's end of their socket closes, it kills them.
+namespace ddpd::keeper {
+
+/// Its process name leaves out "ddpd", so that `pkill -9 ddpd` spares it to clean up.
+inline constexpr const char* kName = "rank-keeper";
+
+/// As its only argument, makes a keeper remove files instead: see janitor.hpp.
+inline constexpr std::string_view kJanitorMode = "--files";
+
+inline constexpr int kControlFd = 3;   // SOCK_SEQPACKET: Orders in, Reports out
+inline constexpr int kLaunchFd = 4;    // a file with the encoded Launch
+inline constexpr int kRegionFd = 100;  // passed on, and above those that shell scripts redirect
+
+struct Launch {
+  std::string program;
+  std::string workdir;
+  std::vector<std::string> arguments;
+  std::vector<std::string> environment;  // NAME=value
+  int64_t grace_ns = 0;                  // for what the worker leaves running
+  uint64_t open_files = 0;               // the soft limit; 0 keeps it
+
+  std::string encode() const;
+  static Launch decode(std::string_view encoded);
+};
+
+/// In the form that exec takes.
+std::vector<char*> pointers_to(std::vector<std::string>& words);
+
+struct Order {
+  enum class Kind : int32_t {
+    kStop,    // the signal goes to the worker's process group
+    kNotify,  // the signal goes to whoever handles it: see handlers_of()
+    kKill,
+  };
+  Kind kind;
+  int32_t signal;
+};
+
+struct Report {
+  enum class Kind : int32_t {
+    kStarted,    // value: the pid
+    kExited,     // value: as from waitpid()
+    kUnhandled,  // value: the signal of a kNotify that no process would have survived
+  };
+  Kind kind;
+  int32_t value;
+  int64_t monotonic_ns;
+};
+
+}  // namespace ddpd::keeper

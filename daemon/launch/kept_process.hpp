@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+
+#include "daemon/keeper/protocol.hpp"
+#include "daemon/launch/children.hpp"
+
+namespace ddpd {
+
+/// A worker and all its descendants, under a keeper. Destroying it kills them.
+class KeptProcess {
+ public:
+  struct Descriptors {
+    int out;
+    int err;
+    int region;
+  };
+
+  /// Called on the loop. on_exit comes exactly once, and then on_gone, which alone may destroy
+  /// this.
+  struct Listener {
+    std::function<void(pid_t)> on_start;
+    std::function<void(int signal)> on_unhandled;
+    std::function<void(int wait_status, Time)> on_exit;
+    std::function<void()> on_gone;
+  };
+
+  /// Throws std::system_error.
+  KeptProcess(EventLoop& loop, Children& children, keeper::Launch launch, const std::string& title,
+              Descriptors descriptors, Listener listener);
+  KeptProcess(const KeptProcess&) = delete;
+  KeptProcess& operator=(const KeptProcess&) = delete;
+  ~KeptProcess() { children_.forget(keeper_.pid); }
+
+  void send(keeper::Order order) const;
+
+ private:
+  void receive();
+  void on_keeper_exit(int wait_status);
+
+  Children& children_;
+  Listener listener_;
+  Children::Keeper keeper_{};
+  std::optional<Watch> watch_;
+  bool exited_ = false;
+};
+
+}  // namespace ddpd

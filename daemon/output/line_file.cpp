@@ -1,0 +1,70 @@
+#include "daemon/output/line_file.hpp"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "common/files.hpp"
+#include "common/text.hpp"
+#include "common/unique_fd.hpp"
+
+namespace ddpd {
+
+struct LineFile::File {
+  std::filesystem::path path;
+  UniqueFd fd;
+  off_t size = 0;
+  bool warned = false;
+
+  bool append(std::string_view lines) {
+    try {
+      if (!fd) open();
+      write_all(fd.get(), lines);
+      size += static_cast<off_t>(lines.size());
+      return true;
+    } catch (const std::system_error& error) {
+      // Half a line would run into the next one that is written.
+      const bool torn =
+          fd && ::lseek(fd.get(), 0, SEEK_END) > size && ::ftruncate(fd.get(), size) != 0;
+      if (!std::exchange(warned, true)) {
+        spdlog::warn("cannot write {}: {}; the job goes on, and lost lines are counted{}",
+                     printable(path.string()), error.code().message(),
+                     torn ? "; one is cut short" : "");
+      }
+      fd.reset();
+      return false;
+    }
+  }
+
+  void open() {
+    create_directories(path.parent_path());
+    fd.reset(
+        checked(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666), "open"));
+    size = std::max<off_t>(::lseek(fd.get(), 0, SEEK_END), 0);
+  }
+};
+
+LineFile::LineFile(Outbox& disk, Outbox::Lane lane, std::filesystem::path path, DropCount dropped)
+    : disk_(disk),
+      lane_(lane),
+      dropped_(std::move(dropped)),
+      file_(std::make_shared<File>(std::move(path))) {
+  append("");
+}
+
+LineFile::~LineFile() {
+  disk_.post(Outbox::Lane::kReserved, 0, [file = std::move(file_)] { file->fd.reset(); });
+}
+
+void LineFile::append(std::string lines) {
+  const auto count = std::ranges::count(lines, '\n');
+  const size_t bytes = lines.capacity();
+  const bool queued =
+      disk_.post(lane_, bytes, [file = file_, dropped = dropped_, count, lines = std::move(lines)] {
+        if (!file->append(lines)) *dropped += count;
+      });
+  if (!queued) *dropped_ += count;
+}
+
+}  // namespace ddpd

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+
+#include "daemon/output/console.hpp"
+
+namespace ddpd {
+
+/// A file that grows by whole lines, written by the disk's Outbox. It and its folder are made in
+/// the background. A failed write is logged once and counted, and later ones are tried again.
+class LineFile {
+ public:
+  LineFile(Outbox& disk, Outbox::Lane lane, std::filesystem::path path, DropCount dropped);
+  LineFile(const LineFile&) = delete;
+  LineFile& operator=(const LineFile&) = delete;
+  ~LineFile();
+
+  void append(std::string lines);
+
+ private:
+  struct File;
+
+  Outbox& disk_;
+  Outbox::Lane lane_;
+  DropCount dropped_;
+  std::shared_ptr<File> file_;
+};
+
+}  // namespace ddpd

@@ -1,0 +1,110 @@
+#include "daemon/output/worker_output.hpp"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+
+namespace ddpd {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kLastLines = 20;
+constexpr size_t kLastLineBytes = 500;
+constexpr Duration kPause = 1ms;
+constexpr Duration kRedrawEvery = 1s;
+
+}  // namespace
+
+WorkerOutput::WorkerOutput(EventLoop& loop, const OutputSinks& sinks, std::string prefix,
+                           const std::filesystem::path& log)
+    : loop_(loop),
+      sinks_(sinks),
+      prefix_(std::move(prefix)),
+      log_(sinks.disk, Outbox::Lane::kBulk, log, sinks.disk_dropped),
+      resume_(loop, [this] { wait_for(Watch::kReading); }),
+      redraw_(loop, [this] { show_progress(); }) {}
+
+std::array<UniqueFd, 2> WorkerOutput::connect() {
+  std::array<UniqueFd, 2> theirs;
+  for (size_t i = 0; i < streams_.size(); ++i) {
+    std::array<int, 2> ends{};
+    checked(::pipe2(ends.data(), O_CLOEXEC), "cannot make a pipe");
+    Stream& stream = streams_[i];
+    stream.pipe.reset(ends[0]);
+    theirs[i].reset(ends[1]);
+    stream.watch.emplace(loop_, ends[0], [this, &stream] { on_readable(stream); });
+  }
+  return theirs;
+}
+
+void WorkerOutput::drain() {
+  for (Stream& stream : streams_) {
+    // Only so much: a descendant may go on writing for ever.
+    int waiting = 0;
+    if (stream.watch) ::ioctl(stream.pipe.get(), FIONREAD, &waiting);
+    for (size_t size = 1; waiting > 0 && size > 0; waiting -= static_cast<int>(size))
+      size = read_some(stream);
+  }
+}
+
+void WorkerOutput::finish() {
+  drain();
+  for (Stream& stream : streams_)
+    forward(stream, [&](const auto& emit) { stream.splitter.finish(emit); });
+}
+
+void WorkerOutput::on_readable(Stream& stream) {
+  if (sinks_.console.is_busy() || sinks_.disk.is_busy()) {
+    wait_for(Watch::kNothing);
+    resume_.once(kPause);
+  } else {
+    read_some(stream);
+  }
+}
+
+size_t WorkerOutput::read_some(Stream& stream) {
+  std::array<char, 32768> chunk;
+  const ssize_t size = ::read(stream.pipe.get(), chunk.data(), chunk.size());
+  if (size == 0) stream.watch.reset();
+  if (size <= 0) return 0;
+  forward(stream, [&](const auto& emit) {
+    stream.splitter.feed({chunk.data(), chunk.data() + size}, emit);
+  });
+  stream.has_news = true;
+  if (!stream.splitter.progress().empty() && !redraw_.is_set()) redraw_.once(kRedrawEvery);
+  return size;
+}
+
+void WorkerOutput::forward(Stream& stream,
+                           const std::function<void(const LineSplitter::Emit&)>& split) {
+  std::string shown;
+  std::string logged;
+  split([&](std::string_view line, char end) {
+    (logged += line) += end;
+    if (end != '\n') return;
+    ((shown += prefix_) += line) += end;
+    if (line.empty()) return;
+    if (last_lines_.size() == kLastLines) last_lines_.pop_front();
+    last_lines_.emplace_back(line.substr(0, kLastLineBytes));
+  });
+  if (!shown.empty())
+    sinks_.console.print(stream.console_fd, std::move(shown), sinks_.console_dropped);
+  if (!logged.empty()) log_.append(std::move(logged));
+}
+
+void WorkerOutput::wait_for(Watch::Interest interest) {
+  for (Stream& stream : streams_) {
+    if (stream.watch) stream.watch->wait_for(interest);
+  }
+}
+
+void WorkerOutput::show_progress() {
+  for (Stream& stream : streams_) {
+    const std::string_view bar = stream.splitter.progress();
+    if (!std::exchange(stream.has_news, false) || bar.empty()) continue;
+    sinks_.console.print(stream.console_fd, prefix_ + std::string(bar) + '\n',
+                         sinks_.console_dropped);
+  }
+}
+
+}  // namespace ddpd

@@ -1,0 +1,126 @@
+#include "daemon/report/json_forms.hpp"
+
+#include <algorithm>
+
+namespace ddpd {
+namespace {
+
+Json identity_of(const SeriesKey& key) {
+  return {{"metric", info_of(key.family).name}, {"labels", labels_as_json(key)}};
+}
+
+std::optional<SeriesKey> key_from(const Json& json) {
+  const auto* info =
+      std::ranges::find(kFamilies, json.at("metric").get<std::string>(), &FamilyInfo::name);
+  if (info == kFamilies.end()) return std::nullopt;
+  SeriesKey key{static_cast<Family>(info - kFamilies.begin())};
+  for (size_t i = 0; i < kMaxLabels && !info->labels[i].empty(); ++i) {
+    key.labels[i] = json.at("labels").value(info->labels[i], "");
+  }
+  return key;
+}
+
+// Buckets are stored by their bounds, so that a release with other buckets can still read them.
+Json histogram_as_json(const SeriesKey& key, const Distribution& distribution) {
+  Json counts = Json::array();
+  for (size_t i = 0; i < buckets::kCount; ++i) {
+    if (distribution.counts[i] > 0) counts.push_back({buckets::kBounds[i], distribution.counts[i]});
+  }
+  Json json = identity_of(key);
+  json.update({{"sum_ns", distribution.sum},
+               {"sum_of_squares", distribution.sum_of_squares},
+               {"min_ns", distribution.min},
+               {"max_ns", distribution.max},
+               {"buckets", counts}});
+  return json;
+}
+
+Distribution distribution_from(const Json& json) {
+  Distribution distribution{.sum = json.at("sum_ns"),
+                            .sum_of_squares = json.at("sum_of_squares"),
+                            .min = json.at("min_ns"),
+                            .max = json.at("max_ns")};
+  for (const Json& bucket : json.at("buckets")) {
+    distribution.counts[buckets::index_of(bucket.at(0))] += bucket.at(1).get<uint64_t>();
+  }
+  return distribution;
+}
+
+}  // namespace
+
+std::string dump(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Json as_json(const RootCause& cause) {
+  return {{"rank", cause.member.is_server ? Json() : Json(cause.member.index)},
+          {"server", cause.member.is_server ? Json(cause.member.index) : Json()},
+          {"host", cause.host},
+          {"kind", cause.signal != 0 ? "signal" : "exit"},
+          {"attempt", cause.attempt},
+          {"exit_code", cause.exit_code},
+          {"signal", cause.signal != 0 ? Json(cause.signal) : Json()},
+          {"hung", cause.hung},
+          {"out_of_memory", cause.out_of_memory},
+          {"left_early", cause.left_early},
+          {"last_lines", cause.last_lines}};
+}
+
+RootCause root_cause_from(const Json& json) {
+  const bool is_server = json.at("rank").is_null();
+  return {.member = {is_server, json.at(is_server ? "server" : "rank")},
+          .host = json.at("host"),
+          .attempt = json.at("attempt"),
+          .exit_code = json.at("exit_code"),
+          .signal = json.at("signal").is_null() ? 0 : json.at("signal").get<int>(),
+          .hung = json.at("hung"),
+          .out_of_memory = json.at("out_of_memory"),
+          .left_early = json.at("left_early"),
+          .last_lines = json.at("last_lines")};
+}
+
+Json labels_as_json(const SeriesKey& key) {
+  Json labels = Json::object();
+  const auto& names = info_of(key.family).labels;
+  for (size_t i = 0; i < kMaxLabels && !names[i].empty(); ++i) labels[names[i]] = key.labels[i];
+  return labels;
+}
+
+Json as_json(const std::vector<WorkerSnapshot>& workers) {
+  Json list = Json::array();
+  for (const WorkerSnapshot& worker : workers) {
+    Json histograms = Json::array();
+    for (const auto& [key, distribution] : worker.measured.histograms) {
+      histograms.push_back(histogram_as_json(key, distribution));
+    }
+    Json scalars = Json::array();
+    for (const auto& [key, stored] : worker.measured.scalars) {
+      Json& scalar = scalars.emplace_back(identity_of(key));
+      scalar["value"] = value_of(key.family, stored);
+    }
+    list.push_back({{"rank", worker.rank},
+                    {"series_dropped", worker.measured.series_dropped},
+                    {"histograms", histograms},
+                    {"scalars", scalars}});
+  }
+  return list;
+}
+
+std::vector<WorkerSnapshot> workers_from(const Json& json) {
+  std::vector<WorkerSnapshot> workers;
+  for (const Json& entry : json) {
+    Measurements& measured = workers.emplace_back(WorkerSnapshot{entry.at("rank")}).measured;
+    measured.series_dropped = entry.at("series_dropped");
+    for (const Json& series : entry.at("histograms")) {
+      if (const auto key = key_from(series)) measured.histograms[*key] += distribution_from(series);
+    }
+    for (const Json& series : entry.at("scalars")) {
+      const auto key = key_from(series);
+      if (key && !series.at("value").is_null())
+        measured.scalars[*key] = stored_form(key->family, series.at("value"));
+    }
+  }
+  return workers;
+}
+
+}  // namespace ddpd

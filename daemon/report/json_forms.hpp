@@ -1,0 +1,23 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "daemon/report/run_record.hpp"
+
+// The stored form of a run's parts. Readers throw Json::exception, and skip what they do not know.
+namespace ddpd {
+
+using Json = nlohmann::ordered_json;
+
+/// Never throws: bytes that are not UTF-8 become U+FFFD.
+std::string dump(const Json& json, int indent = -1);
+
+Json as_json(const RootCause& cause);
+RootCause root_cause_from(const Json& json);
+
+Json labels_as_json(const SeriesKey& key);
+
+Json as_json(const std::vector<WorkerSnapshot>& workers);
+std::vector<WorkerSnapshot> workers_from(const Json& json);
+
+}  // namespace ddpd

@@ -1,0 +1,41 @@
+#include "daemon/supervise/blame.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace ddpd {
+
+bool tells_of_lost_peer(std::span<const std::string> last_lines) {
+  // From Gloo, c10d's store, NCCL and ddpd's own transports.
+  constexpr std::array<std::string_view, 8> kPhrases{
+      "Connection closed by peer",    "Connection reset by peer", "Broken pipe",
+      "Connection was likely closed", "remote process exited",    "ncclRemoteError",
+      "Connection refused",           "ddpd: lost a peer"};
+  return std::ranges::any_of(last_lines, [&](const std::string& line) {
+    return std::ranges::any_of(kPhrases,
+                               [&](auto phrase) { return line.find(phrase) != std::string::npos; });
+  });
+}
+
+std::optional<Failure> root_cause(std::span<const std::optional<Exit>> exits, size_t workers,
+                                  Time stopped_at) {
+  std::optional<Failure> cause;
+  const auto order = [](const Exit& exit) { return std::pair(exit.lost_peer, exit.failed_at()); };
+  for (size_t i = 0; i < exits.size(); ++i) {
+    const auto& exit = exits[i];
+    if (!exit || (exit->status() == 0 && i < workers) || exit->failed_at() > stopped_at) continue;
+    if (!cause || order(*exit) < order(cause->exit)) cause = Failure{i, *exit};
+  }
+  if (cause && cause->exit.at > stopped_at && cause->exit.signal != 0) {
+    cause->hung = true;
+    cause->exit.signal = 0;
+    cause->exit.code = 1;  // what Python would have exited with
+  }
+  for (size_t i = 0; cause && cause->exit.lost_peer && i < workers; ++i) {
+    const auto& exit = exits[i];
+    if (exit && exit->status() == 0 && exit->at <= stopped_at) cause->left_early.push_back(i);
+  }
+  return cause;
+}
+
+}  // namespace ddpd

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/duration.hpp"
+
+// When one rank dies, the others soon fail too, and may even exit first. This finds the one at
+// fault.
+namespace ddpd {
+
+struct Exit {
+  int code = 0;
+  int signal = 0;
+  Time at;
+  std::optional<Time> announced;  // when it began to fail, if it said so
+  bool lost_peer = false;         // its last words were about a broken connection
+
+  /// As a shell gives it.
+  int status() const { return signal != 0 ? 128 + signal : code; }
+  Time failed_at() const { return std::min(at, announced.value_or(at)); }
+};
+
+struct Failure {
+  size_t process;
+  Exit exit;
+  bool hung = false;               // it announced its failure, but then had to be stopped
+  std::vector<size_t> left_early;  // workers that had exited with 0, if the failure is a lost peer
+};
+
+/// Whether a worker's last lines show it failing because another one went away.
+bool tells_of_lost_peer(std::span<const std::string> last_lines);
+
+/// The first failure that is not the consequence of another, nor of the stop signal sent at
+/// `stopped_at`. Processes from `workers` on are servers, which fail by exiting at all.
+std::optional<Failure> root_cause(std::span<const std::optional<Exit>> exits, size_t workers,
+                                  Time stopped_at);
+
+}  // namespace ddpd

@@ -1,0 +1,160 @@
+#include "daemon/supervise/supervisor.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+namespace ddpd {
+
+void Supervisor::start() {
+  exits_.assign(policy_.workers + policy_.servers, std::nullopt);
+  gone_.assign(exits_.size(), false);
+  started_at_ = world_.now();
+  enter(Phase::kRunning, std::nullopt);
+  world_.launch(++attempt_);
+}
+
+void Supervisor::on_exit(size_t process, const Exit& exit) {
+  exits_.at(process) = exit;
+  const std::vector<size_t> workers = running(policy_.workers);
+  if (phase_ == Phase::kStopping && process < policy_.workers && workers.empty()) stop_servers();
+  if (phase_ != Phase::kRunning && phase_ != Phase::kBlaming) return;
+
+  if (workers.empty()) {
+    stop_all(SIGTERM);
+  } else if (const auto cause = root_cause(exits_, policy_.workers, Time::max())) {
+    // The rank at fault may still be on its way out, and a signal would hide its own exit code.
+    const bool unclear =
+        cause->exit.lost_peer || std::ranges::any_of(workers, [&](size_t other) {
+          return world_.announced_failure(other).value_or(Time::max()) < cause->exit.failed_at();
+        });
+    if (phase_ == Phase::kRunning && unclear) enter(Phase::kBlaming, kBlameWindow);
+    if (unclear) return;
+    world_.notice(Notice::kFailed, {cause->process});
+    stop_all(SIGTERM);
+  } else if (workers.size() + 1 == policy_.workers) {
+    enter(Phase::kRunning, kEarlyExitWarning);
+  }
+}
+
+void Supervisor::on_gone(size_t process) {
+  gone_.at(process) = true;
+  if ((phase_ == Phase::kStopping || phase_ == Phase::kKilling) && remaining().empty())
+    end_attempt();
+}
+
+void Supervisor::on_time() {
+  if (world_.now() < deadline_) {
+    world_.wake_at(deadline_);
+    return;
+  }
+  switch (phase_) {
+    case Phase::kRunning:
+      enter(Phase::kRunning, std::nullopt);
+      world_.notice(Notice::kWaitedFor, running(policy_.workers));
+      break;
+    case Phase::kBlaming:
+      stop_all(SIGTERM);
+      break;
+    case Phase::kStopping:
+      world_.notice(Notice::kIgnoredStop, remaining());
+      kill_all();
+      break;
+    case Phase::kKilling:
+      world_.notice(Notice::kSurvivedKill, remaining());
+      for (const size_t process : running(exits_.size()))
+        exits_[process] = Exit{0, SIGKILL, world_.now()};
+      end_attempt();
+      break;
+    case Phase::kBackoff:
+      start();
+      break;
+    case Phase::kFinished:
+      break;
+  }
+}
+
+void Supervisor::request_stop(int signal) {
+  if (phase_ == Phase::kFinished || stop_signal_ != 0) return;
+  stop_signal_ = signal;
+  if (phase_ == Phase::kBackoff) {
+    finish(std::nullopt);
+  } else if (phase_ == Phase::kRunning || phase_ == Phase::kBlaming) {
+    stop_all(signal);
+  }
+}
+
+void Supervisor::request_kill() {
+  request_stop(SIGKILL);
+  if (phase_ == Phase::kStopping) kill_all();
+}
+
+void Supervisor::enter(Phase phase, std::optional<Duration> limit) {
+  phase_ = phase;
+  deadline_ = limit ? world_.now() + *limit : Time::max();
+  world_.wake_at(deadline_);
+}
+
+void Supervisor::stop_all(int signal) {
+  stopped_at_ = world_.now();
+  enter(Phase::kStopping, policy_.stop_grace);
+  const std::vector<size_t> workers = running(policy_.workers);
+  for (const size_t process : workers) world_.stop(process, signal);
+  if (workers.empty()) stop_servers();
+}
+
+// Only after the workers, which may want to finish a step before they save. Servers keep nothing.
+void Supervisor::stop_servers() {
+  for (const size_t process : running(exits_.size())) world_.kill(process);
+}
+
+void Supervisor::kill_all() {
+  enter(Phase::kKilling, kKillPatience);
+  for (const size_t process : remaining()) world_.kill(process);
+}
+
+void Supervisor::end_attempt() {
+  auto cause = root_cause(exits_, policy_.workers, stopped_at_);
+  // A batch system may signal every process of a job, and a worker can be quicker than the daemon.
+  if (cause && stop_signal_ != 0 && cause->exit.status() == 128 + stop_signal_) cause.reset();
+  if (!cause || stop_signal_ != 0 || attempt_ >= policy_.max_restarts) {
+    if (cause) world_.attempt_failed(*cause, std::nullopt);
+    finish(cause);
+    return;
+  }
+  const Duration delay = next_backoff();
+  world_.attempt_failed(*cause, delay);
+  enter(Phase::kBackoff, delay);
+}
+
+void Supervisor::finish(const std::optional<Failure>& cause) {
+  enter(Phase::kFinished, std::nullopt);
+  int exit_code = stop_signal_ != 0 ? 128 + stop_signal_ : 0;
+  if (cause) exit_code = std::max(cause->exit.status(), 1);
+  world_.finished({exit_code, cause, stop_signal_});
+}
+
+// Doubles while attempts keep failing young.
+Duration Supervisor::next_backoff() {
+  const bool young = stopped_at_ - started_at_ < kLongestBackoff;
+  last_backoff_ =
+      std::max(policy_.backoff, young ? std::min(2 * last_backoff_, kLongestBackoff) : Duration{});
+  return last_backoff_;
+}
+
+std::vector<size_t> Supervisor::running(size_t among) const {
+  std::vector<size_t> found;
+  for (size_t i = 0; i < among; ++i) {
+    if (!exits_[i]) found.push_back(i);
+  }
+  return found;
+}
+
+std::vector<size_t> Supervisor::remaining() const {
+  std::vector<size_t> found;
+  for (size_t i = 0; i < gone_.size(); ++i) {
+    if (!gone_[i]) found.push_back(i);
+  }
+  return found;
+}
+
+}  // namespace ddpd

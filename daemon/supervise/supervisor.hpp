@@ -1,0 +1,96 @@
+#pragma once
+
+#include "daemon/supervise/blame.hpp"
+
+namespace ddpd {
+
+/// Decides when a job's processes start, stop and start again. It does no I/O and reads no clock of
+/// its own, and every state but kRunning has a deadline.
+class Supervisor {
+ public:
+  static constexpr Duration kBlameWindow = std::chrono::seconds(3);
+  static constexpr Duration kKillPatience = std::chrono::seconds(10);
+  static constexpr Duration kEarlyExitWarning = std::chrono::seconds(60);
+  static constexpr Duration kLongestBackoff = std::chrono::seconds(60);
+
+  struct Policy {
+    size_t workers = 1;
+    size_t servers = 0;  // numbered after the workers, and stopped when those are done
+    int max_restarts = 0;
+    Duration backoff{};
+    Duration stop_grace{};
+  };
+
+  struct Outcome {
+    int exit_code = 0;
+    std::optional<Failure> cause;
+    int stop_signal = 0;
+  };
+
+  enum class Notice {
+    kFailed,        // the others are being stopped
+    kWaitedFor,     // still running long after another worker exited with 0
+    kIgnoredStop,   // being killed
+    kSurvivedKill,  // given up on
+  };
+
+  /// No method may call back into the Supervisor.
+  class World {
+   public:
+    virtual ~World() = default;
+    virtual Time now() = 0;
+
+    /// Asks for on_time(), in place of any earlier request. Time::max() is never.
+    virtual void wake_at(Time time) = 0;
+
+    /// Each process must later have its on_exit() and on_gone(), even if it could not be started.
+    virtual void launch(int attempt) = 0;
+    virtual void stop(size_t process, int signal) = 0;
+    virtual void kill(size_t process) = 0;
+    virtual std::optional<Time> announced_failure(size_t process) = 0;
+
+    virtual void notice(Notice notice, const std::vector<size_t>& processes) = 0;
+    virtual void attempt_failed(const Failure& cause, std::optional<Duration> restart_in) = 0;
+    virtual void finished(const Outcome& outcome) = 0;
+  };
+
+  Supervisor(Policy policy, World& world) : policy_(policy), world_(world) {}
+
+  void start();
+  void on_exit(size_t process, const Exit& exit);
+
+  /// The process's descendants have ended too.
+  void on_gone(size_t process);
+  void on_time();
+
+  /// Ends the job, with `signal` and the grace period; or at once.
+  void request_stop(int signal);
+  void request_kill();
+
+ private:
+  enum class Phase { kRunning, kBlaming, kStopping, kKilling, kBackoff, kFinished };
+
+  void enter(Phase phase, std::optional<Duration> limit);
+  void stop_all(int signal);
+  void stop_servers();
+  void kill_all();
+  void end_attempt();
+  void finish(const std::optional<Failure>& cause);
+  Duration next_backoff();
+  std::vector<size_t> running(size_t among) const;
+  std::vector<size_t> remaining() const;
+
+  Policy policy_;
+  World& world_;
+  Phase phase_ = Phase::kBackoff;
+  Time deadline_ = Time::max();
+  int attempt_ = -1;
+  int stop_signal_ = 0;
+  Duration last_backoff_{};
+  Time started_at_;
+  Time stopped_at_;
+  std::vector<std::optional<Exit>> exits_;
+  std::vector<bool> gone_;
+};
+
+}  // namespace ddpd

@@ -1,0 +1,8 @@
+# What ./dev lint runs. Kept apart so that a first ./dev demo does not wait for clang.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - clang-format=22.1
+  - clang-tools=22.1
+  - mypy=2.3
+  - ruff=0.16
+  - shellcheck=0.11

@@ -1,0 +1,27 @@
+# What ./dev builds, runs and tests with. The linters are in environment-lint.yml.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.13
+  - pytorch=2.14.1=cpu_*
+  # Build
+  - gxx_linux-64=15
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  # The daemon's libraries
+  - cli11=2.7
+  - cpp-httplib=0.43
+  - fmt=12.1
+  - libuv=1.52
+  - nlohmann_json=3.12
+  - prometheus-cpp=1.3.0
+  - spdlog=1.17
+  - yaml-cpp=0.8.0
+  # Examples, tests and benchmarks
+  - benchmark=1.9
+  - gtest=1.18
+  - prometheus=2.34
+  - psutil=7.2
+  - pytest=9.1
+  - pytest-xdist=3.8
+  - scikit-learn=1.9

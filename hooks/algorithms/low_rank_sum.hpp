@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+#include <random>
+#include <vector>
+
+#include "hooks/algorithms/compressor.hpp"
+#include "hooks/algorithms/scratch.hpp"
+
+namespace ddpd {
+
+/// PowerSGD (Vogels, Karimireddy and Jaggi, 2019): one step of power iteration for each matrix M.
+///
+///   P = sum over ranks of M Q, made orthonormal;   Q = sum over ranks of Mᵀ P;   result = P Qᵀ
+///
+/// Q is kept as the start of the next step. Vectors, and matrices that would not shrink enough,
+/// travel whole beside P. A bucket takes two sums, always in this order.
+class LowRankSum final : public Compressor {
+ public:
+  struct Options {
+    size_t rank = 4;
+    double min_compression_rate = 2;
+    uint64_t seed = 0;
+  };
+
+  explicit LowRankSum(Options options) : options_(options), random_(options.seed) {}
+
+  Compression sum(Transport& transport, std::span<float> gradient, float scale,
+                  std::span<float> residual, std::span<const Segment> segments) override;
+
+ private:
+  /// The factors are stored column after column, so that every loop runs along memory.
+  struct Matrix {
+    size_t offset;  // in the bucket
+    size_t rows;
+    size_t columns;
+    size_t p_offset;  // in the first sum
+    size_t q_offset;  // in the second
+    std::vector<float>* start;
+  };
+  struct Whole {
+    size_t offset;
+    size_t length;
+    size_t p_offset;
+  };
+
+  std::pair<size_t, size_t> lay_out(std::span<const Segment> segments);
+  void refresh(std::vector<float>& start, size_t columns);
+  double multiply(const Matrix& matrix, const float* gradient, float scale, float* m,
+                  float* p) const;
+  void multiply_transposed(const Matrix& matrix, const float* m, const float* p, float* q) const;
+  void expand(const Matrix& matrix, const float* p, const float* q, const float* own_q,
+              float* gradient, float* m);
+
+  Options options_;
+  std::mt19937_64 random_;  // draws the same numbers on all ranks
+  std::map<const void*, std::vector<float>> starts_;
+  std::vector<Matrix> matrices_;
+  std::vector<Whole> wholes_;
+  std::vector<Term> terms_;
+  Scratch first_;
+  Scratch second_;
+  Scratch own_second_;
+};
+
+}  // namespace ddpd

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <vector>
+
+#include "hooks/algorithms/scratch.hpp"
+#include "hooks/transport/transport.hpp"
+
+// A sparse gradient is a list of row numbers, and a row of values for each.
+namespace ddpd {
+
+struct RowShape {
+  Scalar type;
+  size_t width;  // values in a row
+
+  size_t bytes() const { return width * size_of(type); }
+};
+
+/// A view. Rows may repeat, and come in any order.
+struct Rows {
+  std::span<const int64_t> numbers;
+  const std::byte* values = nullptr;
+  double scale = 1;
+};
+
+/// Rows in one piece of memory, as they travel: the numbers, then the values. There is no padding.
+class PackedRows {
+ public:
+  /// The content is lost.
+  void resize(size_t count, RowShape shape) {
+    count_ = count;
+    bytes_ = memory_.take(count * (sizeof(int64_t) + shape.bytes()));
+  }
+
+  size_t count() const { return count_; }
+  Bytes bytes() const { return bytes_; }
+  int64_t* numbers() const { return reinterpret_cast<int64_t*>(bytes_.data()); }
+  std::byte* values() const { return bytes_.data() + (count_ * sizeof(int64_t)); }
+  Rows view() const { return {{numbers(), count_}, values()}; }
+
+ private:
+  Scratch memory_;
+  Bytes bytes_;
+  size_t count_ = 0;
+};
+
+/// Adds up lists of rows into one that is sorted and has each row once. A row's values are added in
+/// the order of the lists, so the result depends on nothing else.
+class RowMerger {
+ public:
+  /// Returns how many rows the sum has. The lists must stay valid until write().
+  size_t plan(std::span<const Rows> lists, RowShape shape);
+  void write(int64_t* numbers, std::byte* values);
+
+  void merge(std::span<const Rows> lists, RowShape shape, PackedRows& out) {
+    out.resize(plan(lists, shape), shape);
+    write(out.numbers(), out.values());
+  }
+
+  /// Deals `rows` out by their number modulo the count of `shards`, and merges each shard.
+  void shard(const Rows& rows, RowShape shape, std::span<PackedRows> shards);
+
+ private:
+  struct Item {
+    uint64_t number;
+    Term term;
+  };
+
+  void collect(std::span<const Rows> lists, size_t shard, size_t shards);
+  size_t sort();
+
+  RowShape shape_{};
+  std::vector<Item> items_;
+  std::vector<Item> spare_;
+  std::vector<Term> terms_;
+};
+
+/// Sums a sparse gradient over ranks: each sends its own rows, merged, to all the others.
+class SparseSum {
+ public:
+  /// Returns the merger, planned with all ranks' rows, and their number. `mine` is no longer read.
+  std::pair<RowMerger&, size_t> run(Transport& transport, const Rows& mine, RowShape shape);
+
+  /// What this rank handed to the transport in the last run.
+  size_t sent_bytes() const { return sent_bytes_; }
+
+ private:
+  RowMerger merger_;
+  std::vector<PackedRows> by_rank_;
+  std::vector<uint64_t> counts_;
+  std::vector<Bytes> inboxes_;
+  std::vector<Rows> lists_;
+  size_t sent_bytes_ = 0;
+};
+
+}  // namespace ddpd

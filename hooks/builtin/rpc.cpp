@@ -1,0 +1,58 @@
+// rpc and sparse_rpc: the job's parameter servers take the mean.
+#include "hooks/channel/channel.hpp"
+
+namespace ddpd {
+namespace {
+
+class Rpc final : public Hook {
+ public:
+  /// Dense buckets take `dense_route` if there is one, and otherwise go to the servers too.
+  Rpc(const Plan& plan, std::optional<Route> dense_route)
+      : dense_route_(dense_route),
+        mode_{static_cast<size_t>(plan.integer("servers")), plan.text("reduce") == "on_arrival"} {}
+
+  FuturePtr reduce(const Bucket& bucket) override {
+    if (bucket.tensor.is_sparse()) return reduce_rows(bucket);
+    if (dense_route_) return bucket.channel.average(bucket, *dense_route_);
+
+    TORCH_CHECK(bucket.tensor.is_cpu(),
+                "ddpd: hook rpc takes dense gradients only from CPUs, but they are on ",
+                bucket.tensor.device(), "; sparse_rpc leaves them to the model's group");
+    const Values values(bucket.tensor);
+    *bucket.receipt = {"rpc_dense", values.bytes().size()};
+    return bucket.channel.defer(bucket, Route::kProcessGroup,
+                                [values, scale = bucket.scale, mode = mode_](Links& links) {
+                                  links.servers().sum(mode, values.type, values.bytes(), scale);
+                                });
+  }
+
+ private:
+  FuturePtr reduce_rows(const Bucket& bucket) const {
+    bucket.receipt->op = "rpc_sparse";
+    const auto gradient = std::make_shared<SparseGradient>(bucket.tensor, bucket.scale);
+    return bucket.channel.defer(bucket, Route::kProcessGroup,
+                                [gradient, mode = mode_, receipt = bucket.receipt](Links& links) {
+                                  const auto [merger, count, sent_bytes] = links.servers().sum_rows(
+                                      mode, gradient->rows(), gradient->shape());
+                                  receipt->sent_bytes = sent_bytes;
+                                  gradient->replace(merger, count, links.row_pool);
+                                });
+  }
+
+  std::optional<Route> dense_route_;
+  ServerClient::Mode mode_;
+};
+
+}  // namespace
+
+template <>
+std::unique_ptr<Hook> make_builtin<catalog::index_of("rpc")>(const Plan& plan) {
+  return std::make_unique<Rpc>(plan, std::nullopt);
+}
+
+template <>
+std::unique_ptr<Hook> make_builtin<catalog::index_of("sparse_rpc")>(const Plan& plan) {
+  return std::make_unique<Rpc>(plan, route_of(plan));
+}
+
+}  // namespace ddpd

@@ -1,0 +1,58 @@
+#include "hooks/channel/gloo_transport.hpp"
+
+#include "hooks/channel/tensors.hpp"
+
+namespace ddpd {
+namespace {
+
+constexpr int kTag = 0;
+
+}  // namespace
+
+void Transfers::send(c10d::ProcessGroupGloo& group, size_t peer, ConstBytes bytes) {
+  std::vector tensors{borrow(bytes)};
+  started_.push_back(bytes.empty() ? nullptr : group.send(tensors, static_cast<int>(peer), kTag));
+}
+
+void Transfers::receive(c10d::ProcessGroupGloo& group, size_t peer, Bytes bytes) {
+  std::vector tensors{borrow(bytes)};
+  started_.push_back(bytes.empty() ? nullptr : group.recv(tensors, static_cast<int>(peer), kTag));
+}
+
+void Transfers::wait(std::chrono::milliseconds timeout) {
+  while (!started_.empty()) wait_for_oldest(timeout);
+}
+
+void Transfers::wait_for_oldest(std::chrono::milliseconds timeout) {
+  if (started_.front()) started_.front()->wait(timeout);
+  started_.pop_front();
+}
+
+void GlooTransport::sum(Scalar type, void* data, size_t count, double scale) {
+  if (count == 0) return;
+  if (scale != 1) kernels().convert(type, data, type, data, count, scale);
+  std::vector tensors{at::from_blob(data, {static_cast<int64_t>(count)}, dtype_of(type))};
+  c10d::AllreduceOptions options;
+  options.timeout = timeout();
+  group_->allreduce(tensors, options)->wait();
+}
+
+void GlooTransport::exchange(std::span<const ConstBytes> out, std::span<const Bytes> in) {
+  // Each rank starts at its own neighbour, so that they do not all send to one at once.
+  Transfers transfers;
+  for (size_t distance = 1; distance < size(); ++distance) {
+    const size_t from = (rank() + size() - distance) % size();
+    transfers.receive(*group_, from, in[from]);
+  }
+  for (size_t distance = 1; distance < size(); ++distance) {
+    const size_t to = (rank() + distance) % size();
+    transfers.send(*group_, to, out[to]);
+  }
+  transfers.wait(timeout());
+}
+
+void GlooTransport::gather(ConstBytes out, std::span<const Bytes> in) {
+  exchange(std::vector(size(), out), in);
+}
+
+}  // namespace ddpd

@@ -1,0 +1,110 @@
+#include "hooks/channel/lane.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <condition_variable>
+#include <csignal>
+#include <list>
+#include <mutex>
+#include <utility>
+
+namespace ddpd {
+namespace {
+
+// Bounds the delay for somebody who waits for a bucket in the middle of backward.
+constexpr std::chrono::milliseconds kLongestHold{500};
+
+// A task that has completed its future needs only a moment more to return.
+constexpr std::chrono::milliseconds kPatienceAtEnd{500};
+
+}  // namespace
+
+struct Lane::State {
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::list<Task> waiting;
+  std::list<Task> done;
+  Task at_end;
+  bool released = false;
+  bool closing = false;
+  bool ended = false;
+
+  void serve() {
+    std::unique_lock lock(mutex);
+    while (true) {
+      changed.wait(lock, [this] { return closing || !waiting.empty(); });
+      changed.wait_for(lock, kLongestHold, [this] { return closing || released; });
+      while (!closing && !waiting.empty()) {
+        const Task& task = waiting.front();
+        lock.unlock();
+        task();
+        lock.lock();
+        done.splice(done.end(), waiting, waiting.begin());
+      }
+      released = false;
+      if (closing) break;
+    }
+    lock.unlock();
+    at_end();
+    lock.lock();
+    ended = true;
+    changed.notify_all();
+  }
+};
+
+Lane::Lane(Task at_end) : state_(std::make_shared<State>()), owner_(::getpid()) {
+  state_->at_end = std::move(at_end);
+  thread_ = std::thread([state = state_.get()] {
+    // The script's handlers should interrupt the script's own threads.
+    sigset_t outside;
+    ::sigemptyset(&outside);
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD})
+      ::sigaddset(&outside, signal);
+    ::pthread_sigmask(SIG_BLOCK, &outside, nullptr);
+    ::pthread_setname_np(::pthread_self(), "ddpd-lane");
+    state->serve();
+  });
+}
+
+Lane::~Lane() {
+  bool ended = false;
+  const bool is_forked_copy = ::getpid() != owner_;
+  if (!is_forked_copy) {
+    std::unique_lock lock(state_->mutex);
+    state_->closing = true;
+    state_->changed.notify_all();
+    ended = state_->changed.wait_for(lock, kPatienceAtEnd, [this] { return state_->ended; });
+  }
+  if (ended) {
+    thread_.join();
+    return;
+  }
+  // Leaked on purpose: the thread still uses the state, or does not exist in this process.
+  new std::pair(std::move(state_), std::move(thread_));
+}
+
+void Lane::post(Task task, bool held) {
+  std::list<Task> done;
+  bool is_news = false;
+  {
+    const std::scoped_lock lock(state_->mutex);
+    done.swap(state_->done);
+    is_news = state_->waiting.empty() || (!held && !state_->released);
+    state_->waiting.push_back(std::move(task));
+    state_->released = state_->released || !held;
+  }
+  if (is_news) state_->changed.notify_one();
+}
+
+std::function<void()> Lane::releaser() const {
+  return [weak = std::weak_ptr(state_)] {
+    const auto state = weak.lock();
+    if (!state) return;
+    const std::scoped_lock lock(state->mutex);
+    if (state->waiting.empty() || std::exchange(state->released, true)) return;
+    state->changed.notify_one();
+  };
+}
+
+}  // namespace ddpd

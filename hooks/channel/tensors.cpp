@@ -1,0 +1,94 @@
+#include "hooks/channel/tensors.hpp"
+
+#include <ATen/ATen.h>
+#include <ATen/native/SparseTensorUtils.h>
+
+namespace ddpd {
+namespace {
+
+// In the order of Scalar.
+constexpr std::array kDtypes{at::kFloat, at::kDouble, at::kHalf, at::kBFloat16};
+
+size_t values_in(const at::Tensor& tensor) {
+  return tensor.numel() * (tensor.is_complex() ? 2 : 1);
+}
+
+}  // namespace
+
+Values::Values(const at::Tensor& tensor) : data(tensor.data_ptr()), count(values_in(tensor)) {
+  const auto* found = std::ranges::find(kDtypes, c10::toRealValueType(tensor.scalar_type()));
+  TORCH_CHECK(found != kDtypes.end(), "ddpd: this hook cannot reduce gradients of type ",
+              tensor.scalar_type());
+  TORCH_INTERNAL_ASSERT(tensor.is_cpu() && tensor.is_contiguous());
+  type = static_cast<Scalar>(found - kDtypes.begin());
+}
+
+at::ScalarType dtype_of(Scalar type) { return kDtypes[static_cast<size_t>(type)]; }
+
+at::Tensor borrow(ConstBytes bytes) {
+  return at::from_blob(const_cast<std::byte*>(bytes.data()), {static_cast<int64_t>(bytes.size())},
+                       at::kByte);
+}
+
+size_t bytes_in(const at::Tensor& tensor) {
+  if (!tensor.is_sparse()) return tensor.nbytes();
+  const auto* sparse = at::sparse::get_sparse_impl(tensor);
+  return sparse->indices().nbytes() + sparse->values().nbytes();
+}
+
+std::vector<Segment> segments_of(const std::vector<at::Tensor>& parameters) {
+  std::vector<Segment> segments;
+  segments.reserve(parameters.size());
+  for (const at::Tensor& parameter : parameters) {
+    const size_t rows = parameter.dim() > 1 ? parameter.size(0) : 1;
+    segments.push_back({parameter.unsafeGetTensorImpl(), rows, values_in(parameter)});
+  }
+  return segments;
+}
+
+at::Tensor RowPool::take(size_t bytes) {
+  const auto is_free = [](const at::Tensor& block) { return block.storage().use_count() == 1; };
+  const auto size = static_cast<int64_t>(bytes);
+  for (const at::Tensor& block : blocks_) {
+    if (is_free(block) && block.numel() >= size && block.numel() <= 2 * size)
+      return block.narrow(0, 0, size);
+  }
+  // Replacing one keeps the pool as large as the number of results that were ever alive at once.
+  if (const auto unfit = std::ranges::find_if(blocks_, is_free); unfit != blocks_.end())
+    blocks_.erase(unfit);
+  return blocks_.emplace_back(at::empty({size + (size / 8)}, at::kByte)).narrow(0, 0, size);
+}
+
+SparseGradient::SparseGradient(at::Tensor gradient, double scale)
+    : gradient_(std::move(gradient)),
+      numbers_(
+          at::sparse::flatten_indices(gradient_._indices().cpu(), gradient_.sizes()).contiguous()),
+      values_(gradient_._values().cpu().contiguous()) {
+  const Values values(values_);
+  shape_ = {values.type, static_cast<size_t>(c10::multiply_integers(values_.sizes().slice(1))) *
+                             (values_.is_complex() ? 2 : 1)};
+  rows_ = {{numbers_.const_data_ptr<int64_t>(), static_cast<size_t>(numbers_.numel())},
+           values.bytes().data(),
+           scale};
+}
+
+void SparseGradient::replace(RowMerger& merger, size_t count, RowPool& pool) const {
+  std::vector<int64_t> sizes = values_.sizes().vec();
+  sizes.front() = static_cast<int64_t>(count);
+  const int64_t dimensions = gradient_.sparse_dim();
+  const at::Tensor indices = at::empty({dimensions, sizes.front()}, at::kLong);
+  const at::Tensor values =
+      at::empty({0}, values_.options()).set_(pool.take(count * shape_.bytes()).storage(), 0, sizes);
+  merger.write(indices.data_ptr<int64_t>(), Values(values).bytes().data());
+
+  for (int64_t d = dimensions - 1; d > 0; --d) {
+    indices[d].copy_(indices[0].remainder(gradient_.size(d)));
+    indices[0].floor_divide_(gradient_.size(d));
+  }
+  auto* sparse = at::sparse::get_sparse_impl(gradient_);
+  sparse->set_indices_and_values_unsafe(indices.to(gradient_.device()),
+                                        values.to(gradient_.device()));
+  sparse->set_coalesced(true);
+}
+
+}  // namespace ddpd

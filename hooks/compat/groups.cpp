@@ -1,0 +1,45 @@
+#include "hooks/compat/groups.hpp"
+
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+
+namespace ddpd::compat {
+
+std::string backend_name(c10d::ProcessGroup& group, c10::DeviceType device) {
+  return group.hasBackendForDeviceType(device) ? group.getBackend(device)->getBackendName()
+                                               : group.getBackendName();
+}
+
+std::chrono::milliseconds timeout_of(c10d::ProcessGroup& group, c10::DeviceType device) {
+  try {
+    return group.getBackend(device)->getBackendOptions()->timeout;
+  } catch (const c10::Error&) {
+    return kBackendDefaultTimeout;  // not every backend tells
+  }
+}
+
+GlooDevices devices_of(c10d::ProcessGroup& group) {
+  if (!group.hasBackendForDeviceType(c10::kCPU)) return {};
+  auto* gloo = dynamic_cast<c10d::ProcessGroupGloo*>(group.getBackend(c10::kCPU).get());
+  return gloo != nullptr ? gloo->getOptions()->devices : GlooDevices{};
+}
+
+GlooDevices default_devices() { return c10d::ProcessGroupGloo::Options::create_default()->devices; }
+
+GlooPtr connect_gloo(const StorePtr& store, const std::string& prefix, int rank, int size,
+                     GlooDevices devices, std::chrono::milliseconds timeout, int threads) {
+  auto options = c10d::ProcessGroupGloo::Options::create(timeout);
+  options->devices = std::move(devices);
+  options->threads = threads;
+  return c10::make_intrusive<c10d::ProcessGroupGloo>(
+      c10::make_intrusive<c10d::PrefixStore>(prefix, store), rank, size, options);
+}
+
+StorePtr own_connection(const StorePtr& store) {
+  try {
+    return store->clone();
+  } catch (const std::exception&) {
+    return store;  // a store that a script defines need not have clone()
+  }
+}
+
+}  // namespace ddpd::compat

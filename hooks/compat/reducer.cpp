@@ -1,0 +1,59 @@
+#include "hooks/compat/reducer.hpp"
+
+namespace ddpd::compat {
+
+// An explicit instantiation may name a private member, and can hand it on through a friend.
+struct HookSlot {
+  friend std::unique_ptr<c10d::CommHookInterface> c10d::Reducer::* member_of(HookSlot);
+};
+
+template <auto Member>
+struct Expose {
+  friend std::unique_ptr<c10d::CommHookInterface> c10d::Reducer::* member_of(HookSlot /*tag*/) {
+    return Member;
+  }
+};
+
+template struct Expose<&c10d::Reducer::comm_hook_>;
+
+namespace {
+
+struct Protected : c10d::Reducer {
+  using Reducer::div_factor_;
+  using Reducer::process_group_;
+};
+
+}  // namespace
+
+int divisor_of(const c10d::Reducer& reducer) {
+  const int divisor = reducer.*&Protected::div_factor_;
+  return divisor > 0 ? divisor : group_of(reducer)->getSize();
+}
+
+const c10::intrusive_ptr<c10d::ProcessGroup>& group_of(const c10d::Reducer& reducer) {
+  return reducer.*&Protected::process_group_;
+}
+
+std::unique_ptr<c10d::CommHookInterface>& hook_slot_of(c10d::Reducer& reducer) {
+  return reducer.*member_of(HookSlot{});
+}
+
+std::unique_ptr<c10d::Reducer> make_reducer(const ReducerOptions& options) {
+  const int64_t first_bytes =
+      std::min<int64_t>(c10d::kDefaultFirstBucketBytes, options.bucket_bytes);
+  // Buckets are rebuilt in the order of the first backward pass, so one will do until then. With
+  // find_unused_parameters they never are.
+  std::vector<size_t> limits{std::numeric_limits<int64_t>::max()};
+  if (options.find_unused_parameters)
+    limits = {static_cast<size_t>(first_bytes), static_cast<size_t>(options.bucket_bytes)};
+  auto buckets = std::get<0>(
+      c10d::compute_bucket_assignment_by_size(options.parameters, limits, options.is_sparse));
+  std::ranges::reverse(buckets);
+  return std::make_unique<c10d::Reducer>(
+      options.parameters, buckets, options.group, options.is_sparse, options.bucket_bytes,
+      options.find_unused_parameters, options.gradient_as_bucket_view, options.names, first_bytes,
+      /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false,
+      /*bucket_bytes_cap_list=*/std::vector<int64_t>{});
+}
+
+}  // namespace ddpd::compat

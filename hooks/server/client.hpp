@@ -1,0 +1,47 @@
+#pragma once
+
+#include "hooks/algorithms/sparse_rows.hpp"
+#include "hooks/compat/groups.hpp"
+#include "hooks/server/protocol.hpp"
+
+namespace ddpd {
+
+/// One rank's connections to the job's parameter servers, for one model. Every call blocks until
+/// all ranks of the model have made it. After one has thrown, it can only be destroyed.
+class ServerClient {
+ public:
+  struct Mode {
+    size_t servers;
+    bool on_arrival;
+  };
+
+  struct SummedRows {
+    RowMerger& merger;  // planned with the sum
+    size_t count;
+    size_t sent_bytes;
+  };
+
+  ServerClient(const std::string& model, int rank, int ranks, GlooDevices devices,
+               std::chrono::milliseconds timeout);
+
+  void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
+
+  /// Replaces `data` by the sum over ranks of data × that rank's scale.
+  void sum(Mode mode, Scalar type, Bytes data, double scale);
+  SummedRows sum_rows(Mode mode, const Rows& rows, RowShape shape);
+
+ private:
+  void connect(size_t servers);
+
+  rpc::Caller caller_;
+  GlooDevices devices_;
+  std::chrono::milliseconds timeout_;
+  std::vector<GlooPtr> connections_;
+  size_t next_server_ = 0;  // small buckets go to the servers in turn
+
+  RowMerger merger_;
+  std::vector<PackedRows> shards_;
+  std::vector<PackedRows> replies_;
+};
+
+}  // namespace ddpd

@@ -1,0 +1,174 @@
+#include "hooks/timing/timed_hook.hpp"
+
+#include <torch/csrc/autograd/engine.h>
+
+#include "hooks/compat/reducer.hpp"
+#include "hooks/warn.hpp"
+#include "metrics/record/region.hpp"
+#include "metrics/record/series.hpp"
+
+namespace ddpd {
+namespace {
+
+// Nobody can tell what such a hook sends, or how.
+class ForeignHook final : public Hook {
+ public:
+  explicit ForeignHook(TimedHook::Foreign hook) : hook_(std::move(hook)) {}
+
+  FuturePtr reduce(const Bucket& bucket) override {
+    bucket.receipt->op = bucket.tensor.is_sparse() ? "custom_sparse" : "custom_dense";
+    return hook_->runHook(bucket.source);
+  }
+
+  at::Tensor result_of(const c10::IValue& value) override { return hook_->parseHookResult(value); }
+
+ private:
+  TimedHook::Foreign hook_;
+};
+
+// Numbers are never used again, since ranks collect their garbage at different times.
+std::string unique_label(const std::string& name) {
+  constexpr int kMostNumbered =
+      32;  // a script that makes models in a loop must not use up its series
+  static std::mutex mutex;
+  static std::map<std::string, int> made;
+  const std::scoped_lock lock(mutex);
+  const int number = ++made[name];
+  if (number > kMostNumbered) return name + "_more";
+  return number == 1 ? name : c10::str(name, "_", number);
+}
+
+}  // namespace
+
+TimedHook& TimedHook::install(c10d::Reducer& reducer, const std::string& name, const Plan& plan) {
+  std::unique_ptr<TimedHook> hook(new TimedHook(reducer, unique_label(name), plan));
+  TimedHook& installed = *hook;
+  reducer.register_comm_hook(std::move(hook));
+  ddpd_note_milestone(region::kModelWrapped);
+  return installed;
+}
+
+TimedHook::TimedHook(c10d::Reducer& reducer, const std::string& model, const Plan& plan)
+    : reducer_(reducer),
+      plan_(plan),
+      labels_(std::make_shared<HookLabels>(model, plan.hook)),
+      phases_(std::make_shared<PhaseTimer>(model)),
+      hook_(make_hook(plan)) {}
+
+void TimedHook::offer(Origin origin, const std::string& name, Foreign hook) {
+  auto timed = std::make_unique<ForeignHook>(std::move(hook));
+  if (origin == Origin::kJob) {
+    put_in_force(name, std::move(timed));
+    return;
+  }
+  if (std::exchange(script_has_registered_, true)) {
+    throw std::runtime_error("register_comm_hook can only be called once for a model");
+  }
+  const std::string both = c10::str("model ", labels_->model, " registers the hook ", name,
+                                    ", and the job's hook is ", plan_.hook);
+  if (origin == Origin::kDdp) {
+    if (plan_.script_hook != "keep")
+      warn_once(both + "; DDP needs its own, so that one runs and is timed");
+  } else if (plan_.script_hook == "fail") {
+    throw std::runtime_error("ddpd: " + both +
+                             ". Set script_hook to keep or override, or remove one of the two");
+  } else if (plan_.script_hook == "override") {
+    warn_once(both + "; the job's runs, since script_hook is override");
+    return;
+  }
+  put_in_force("script:" + name, std::move(timed));
+}
+
+void TimedHook::put_in_force(const std::string& name, std::unique_ptr<Hook> hook) {
+  labels_ = std::make_shared<HookLabels>(labels_->model, name);
+  hook_ = std::move(hook);
+}
+
+// A step ends when the reducer has taken all its results. isLast() cannot tell: it is wrong in a
+// static graph's first step, and an unused last bucket may be skipped. Only a rank in join(), which
+// takes no results, goes by it.
+FuturePtr TimedHook::runHook(c10d::GradBucket& source) {
+  const int graph_task = torch::autograd::get_current_graph_task_id();
+  if (!flights_.empty() && source.getIndex() == 0 && graph_task != graph_task_)
+    end_step();  // it was abandoned
+  if (flights_.empty()) {
+    graph_task_ = graph_task;
+    phases_->bucket_ready();
+    if (!source.getBuffer().is_cpu()) {
+      warn_once(
+          "durations are taken on the host's clock, so on a GPU they cover launching the work, not "
+          "running it");
+    }
+  }
+
+  const auto flight = std::make_shared<Flight>(labels_, bytes_in(source.getBuffer()));
+  flights_.push_back(flight);
+  FuturePtr future;
+  try {
+    future = hook_->reduce({.source = source,
+                            .group = compat::group_of(reducer_),
+                            .channel = channel_,
+                            .tensor = source.getBuffer(),
+                            .scale = 1.0 / compat::divisor_of(reducer_),
+                            .step = step_,
+                            .position = flights_.size() - 1,
+                            .receipt = {flight, &flight->receipt}});
+  } catch (...) {
+    flight->land(/*failed=*/true);
+    throw;
+  }
+  future->addCallback([flight](c10::ivalue::Future& done) { flight->land(done.hasError()); },
+                      /*uses_future=*/false);
+  ddpd_note_wait("gradients", flight->started_ns(), monotonic_ns());
+  if (graph_task == -1 && source.isLast()) end_step();
+  return future;
+}
+
+at::Tensor TimedHook::parseHookResult(const c10::IValue& result) {
+  if (parsed_ == flights_.size()) return hook_->result_of(result);
+  const std::shared_ptr<Flight> flight = flights_[parsed_++];
+  const uint64_t landed = flight->land(/*failed=*/false);
+  if (const uint64_t idle_since = phases_->compute_ended_ns())
+    ddpd_note_wait("gradients", idle_since, landed);
+  if (parsed_ == flights_.size()) {
+    report_compression();
+    end_step();
+  }
+  try {
+    return hook_->result_of(result);
+  } catch (...) {
+    flight->count_error();
+    throw;
+  }
+}
+
+void TimedHook::end_step() {
+  const uint64_t now = monotonic_ns();
+  if (last_step_ended_ != 0)
+    Series(Family::kStepDuration, {labels_->model.c_str()}).observe(now - last_step_ended_);
+  last_step_ended_ = now;
+  ++step_;
+  flights_.clear();
+  parsed_ = 0;
+  ddpd_note_progress();
+}
+
+void TimedHook::report_compression() const {
+  std::optional<bool> compressed;
+  Loss loss;
+  for (const auto& flight : flights_) {
+    const Receipt& receipt = flight->receipt;
+    if (!receipt.compressed.has_value()) continue;
+    compressed = compressed.value_or(false) || *receipt.compressed;
+    loss.whole += receipt.loss.whole;
+    loss.lost += receipt.loss.lost;
+  }
+  if (!compressed.has_value()) return;
+  const auto labels = {labels_->model.c_str(), labels_->hook.c_str()};
+  Series(Family::kCompressionActive, labels).set(*compressed ? 1 : 0);
+  const Series error(Family::kCompressionError, labels);
+  if (const double ratio = loss.lost / loss.whole; std::isfinite(ratio))
+    error.set(std::sqrt(ratio));
+}
+
+}  // namespace ddpd

@@ -1,0 +1,16 @@
+# Loaded into users' processes, so it needs nothing but the C library at run time.
+add_library(ddpd_record_objects OBJECT
+  record/attach.cpp record/series.cpp record/spans.cpp record/waits.cpp)
+target_compile_options(ddpd_record_objects PRIVATE -fno-exceptions -fno-rtti)
+set_target_properties(ddpd_record_objects PROPERTIES CXX_VISIBILITY_PRESET hidden)
+add_library(ddpd_record SHARED $<TARGET_OBJECTS:ddpd_record_objects>)
+
+find_package(prometheus-cpp CONFIG REQUIRED)
+find_path(DDPD_HTTPLIB_INCLUDE httplib.h REQUIRED)
+
+add_library(ddpd_export STATIC
+  export/distribution.cpp export/http_endpoint.cpp export/job_metrics.cpp
+  export/measurements.cpp export/region_reader.cpp export/scrape.cpp)
+target_include_directories(ddpd_export SYSTEM PRIVATE ${DDPD_HTTPLIB_INCLUDE})
+target_compile_definitions(ddpd_export PRIVATE DDPD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(ddpd_export PUBLIC ddpd_common PRIVATE prometheus-cpp::core Threads::Threads)

@@ -1,0 +1,80 @@
+#include "metrics/export/http_endpoint.hpp"
+
+#define CPPHTTPLIB_LISTEN_BACKLOG 512
+#include <httplib.h>
+
+#include <thread>
+
+#include "common/usage_error.hpp"
+
+namespace ddpd {
+namespace {
+
+using httplib::Request;
+using httplib::Response;
+
+// A client that sends part of a request holds a thread until its timeout.
+constexpr size_t kMostThreads = 128;
+constexpr size_t kMostWaiting = 128;
+constexpr std::chrono::seconds kReadTimeout{2};
+constexpr std::chrono::seconds kWriteTimeout{5};
+
+// In place of the library's SO_REUSEPORT, under which two daemons would share one port's scrapes.
+void configure_socket(int socket) {
+  const int yes = 1;
+  ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+  const int silent_seconds = 30;  // for so long, a client that says nothing costs no thread
+  ::setsockopt(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, &silent_seconds, sizeof silent_seconds);
+}
+
+void route(httplib::Server& server, HttpEndpoint::Pages pages) {
+  server.Get("/metrics", [metrics = std::move(pages.metrics)](const Request&, Response& response) {
+    response.set_content(metrics(), "text/plain; version=0.0.4; charset=utf-8");
+  });
+  server.Get("/healthz",
+             [healthy = std::move(pages.is_healthy)](const Request&, Response& response) {
+               const bool ok = healthy();
+               response.status = ok ? httplib::OK_200 : httplib::ServiceUnavailable_503;
+               response.set_content(ok ? "ok\n" : "the event loop is stuck\n", "text/plain");
+             });
+  server.Get("/", [](const Request&, Response& response) {
+    response.set_content("ddpd serves /metrics and /healthz\n", "text/plain");
+  });
+}
+
+}  // namespace
+
+HttpEndpoint::HttpEndpoint(const Address& wanted, Pages pages)
+    : server_(std::make_shared<httplib::Server>()), address_(wanted) {
+  server_->new_task_queue = [] { return new httplib::ThreadPool(1, kMostThreads, kMostWaiting); };
+  server_->set_socket_options(configure_socket)
+      .set_tcp_nodelay(true)
+      .set_keep_alive_max_count(1)
+      .set_keep_alive_timeout(kReadTimeout)
+      .set_read_timeout(kReadTimeout)
+      .set_write_timeout(kWriteTimeout)
+      .set_payload_max_length(1024);
+  route(*server_, std::move(pages));
+
+  errno = 0;
+  if (wanted.port == 0 || !server_->bind_to_port(wanted.host, wanted.port)) {
+    if (wanted.port != 0) refusal_ = std::generic_category().message(errno);
+    server_->stop();  // a failed bind leaves it decommissioned
+    address_.port = server_->bind_to_any_port(wanted.host);
+  }
+  if (address_.port < 0) {
+    throw UsageError("metrics.listen: cannot listen on " + wanted.text() + ": \"" + wanted.host +
+                     "\" is not an address of this host");
+  }
+  std::packaged_task<void()> serve([server = server_] { server->listen_after_bind(); });
+  stopped_ = serve.get_future();
+  std::thread(std::move(serve)).detach();
+}
+
+HttpEndpoint::~HttpEndpoint() {
+  server_->wait_until_ready();
+  server_->stop();
+  stopped_.wait_for(std::chrono::milliseconds(200));  // lets a scrape in flight finish
+}
+
+}  // namespace ddpd

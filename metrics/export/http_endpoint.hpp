@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <future>
+#include <memory>
+
+#include "common/address.hpp"
+
+namespace httplib {
+class Server;
+}
+
+namespace ddpd {
+
+/// Serves /metrics and /healthz, read-only, on threads of its own.
+class HttpEndpoint {
+ public:
+  /// Called on those threads. A slow client can keep one running past the destructor, so they must
+  /// own what they use.
+  struct Pages {
+    std::function<std::string()> metrics;
+    std::function<bool()> is_healthy;
+  };
+
+  /// Takes a free port if the wanted one cannot be had. Throws UsageError if the host cannot.
+  HttpEndpoint(const Address& wanted, Pages pages);
+  HttpEndpoint(const HttpEndpoint&) = delete;
+  HttpEndpoint& operator=(const HttpEndpoint&) = delete;
+  ~HttpEndpoint();
+
+  const Address& address() const { return address_; }
+
+  /// Why the wanted port could not be had; empty if it could.
+  const std::string& refusal() const { return refusal_; }
+
+ private:
+  std::shared_ptr<httplib::Server> server_;
+  Address address_;
+  std::string refusal_;
+  std::future<void> stopped_;
+};
+
+}  // namespace ddpd

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "metrics/export/region_reader.hpp"
+
+namespace ddpd {
+
+struct WorkerSnapshot {
+  std::string rank;
+  bool up = false;
+  Measurements measured;
+};
+
+struct JobFacts {
+  std::string name;
+  std::string hook;
+  int world_size = 0;
+  int restarts = 0;
+  uint64_t console_lines_dropped = 0;
+  uint64_t disk_lines_dropped = 0;
+};
+
+struct JobSnapshot {
+  JobFacts facts;
+  std::vector<WorkerSnapshot> workers;
+};
+
+/// One job's metrics over all its attempts. The event loop updates it, and any thread may take a
+/// snapshot; the lock is held for copying alone, never for formatting or sending.
+class JobMetrics {
+ public:
+  /// `ranks` has the label of each process that the job runs here.
+  JobMetrics(JobFacts facts, const std::vector<std::string>& ranks);
+
+  /// Gives a worker the region for its next attempt, and keeps the counts of the last one.
+  void begin(size_t worker, std::unique_ptr<RegionReader> region);
+  void set_down(size_t worker);
+
+  /// Keeps the counts of a worker whose processes are all gone, and frees its region.
+  void retire(size_t worker) { begin(worker, nullptr); }
+
+  uint64_t failed_ns(size_t worker) const;
+
+  template <typename Change>
+  void update(const Change& change) {
+    const std::scoped_lock lock(mutex_);
+    change(facts_);
+  }
+
+  JobSnapshot snapshot();
+
+ private:
+  struct Worker {
+    WorkerSnapshot earlier;
+    std::unique_ptr<RegionReader> region;
+  };
+
+  mutable std::mutex mutex_;
+  JobFacts facts_;
+  std::vector<Worker> workers_;
+};
+
+}  // namespace ddpd

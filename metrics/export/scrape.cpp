@@ -1,0 +1,122 @@
+#include "metrics/export/scrape.hpp"
+
+#include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
+
+#include <algorithm>
+#include <limits>
+
+namespace ddpd {
+namespace {
+
+using prometheus::ClientMetric;
+using prometheus::MetricType;
+using Labels = std::vector<ClientMetric::Label>;
+
+// Each bucket is a series to Prometheus, so it gets six in a decade: at 1.5, 2, 3, 5, 7 and 10.
+constexpr auto kIsExported = [] {
+  constexpr std::array<uint8_t, 6> kExportedSteps{15, 20, 30, 50, 70, 100};
+  std::array<bool, buckets::kCount> exported{true};
+  for (size_t i = 1; i + 1 < buckets::kCount; ++i) {
+    const uint8_t step = buckets::kSteps[(i - 1) % buckets::kSteps.size()];
+    exported[i] = std::ranges::find(kExportedSteps, step) != kExportedSteps.end();
+  }
+  return exported;
+}();
+
+class Page {
+ public:
+  void gauge(std::string_view name, std::string_view help, Labels labels, double value) {
+    add(name, help, MetricType::Gauge, std::move(labels)).gauge.value = value;
+  }
+
+  void counter(std::string_view name, std::string_view help, Labels labels, double value) {
+    add(name, help, MetricType::Counter, std::move(labels)).counter.value = value;
+  }
+
+  void histogram(const FamilyInfo& info, Labels labels, const Distribution& distribution) {
+    auto& out = add(info.name, info.help, MetricType::Histogram, std::move(labels)).histogram;
+    for (size_t i = 0; i < buckets::kCount; ++i) {
+      out.sample_count = saturating_sum(out.sample_count, distribution.counts[i]);
+      if (kIsExported[i]) {
+        out.bucket.push_back({out.sample_count, static_cast<double>(buckets::kBounds[i]) / 1e9});
+      }
+    }
+    out.bucket.push_back({out.sample_count, std::numeric_limits<double>::infinity()});
+    out.sample_sum = static_cast<double>(distribution.sum) / 1e9;
+  }
+
+  std::string text() && {
+    std::vector<prometheus::MetricFamily> families;
+    families.reserve(families_.size());
+    for (auto& [name, family] : families_) families.push_back(std::move(family));
+    return static_cast<const prometheus::Serializer&>(prometheus::TextSerializer())
+        .Serialize(families);
+  }
+
+ private:
+  ClientMetric& add(std::string_view name, std::string_view help, MetricType type, Labels labels) {
+    auto& family = families_[name];
+    if (family.name.empty()) family = {std::string(name), std::string(help), type};
+    return family.metric.emplace_back(ClientMetric{.label = std::move(labels)});
+  }
+
+  std::map<std::string_view, prometheus::MetricFamily> families_;
+};
+
+Labels labels_of(Labels labels, const SeriesKey& key) {
+  const auto& names = info_of(key.family).labels;
+  for (size_t i = 0; i < kMaxLabels && !names[i].empty(); ++i) {
+    labels.push_back({std::string(names[i]), key.labels[i]});
+  }
+  return labels;
+}
+
+void add_worker(Page& page, const std::string& job_name, const WorkerSnapshot& worker) {
+  const Labels labels{{"job_name", job_name}, {"rank", worker.rank}};
+  const Measurements& measured = worker.measured;
+  page.gauge("ddpd_worker_up", "Whether the worker's process is running.", labels,
+             worker.up ? 1 : 0);
+  if (measured.progress_unix_ns != 0) {
+    page.gauge("ddpd_last_progress_timestamp_seconds", "When the worker last finished a step.",
+               labels, static_cast<double>(measured.progress_unix_ns) / 1e9);
+  }
+  page.counter("ddpd_series_dropped_total", "Times that a new series was refused by the limit.",
+               labels, static_cast<double>(measured.series_dropped));
+  for (const auto& [key, distribution] : measured.histograms) {
+    page.histogram(info_of(key.family), labels_of(labels, key), distribution);
+  }
+  for (const auto& [key, stored] : measured.scalars) {
+    const FamilyInfo& info = info_of(key.family);
+    const auto add = info.storage == Storage::kGauge ? &Page::gauge : &Page::counter;
+    (page.*add)(info.name, info.help, labels_of(labels, key), value_of(key.family, stored));
+  }
+}
+
+void add_job(Page& page, const JobFacts& job) {
+  const ClientMetric::Label name{"job_name", job.name};
+  page.gauge("ddpd_job_info", "The job's configuration, in its labels.",
+             {name, {"hook", job.hook}, {"world_size", std::to_string(job.world_size)}}, 1);
+  page.counter("ddpd_job_restarts_total", "Restarts of the job after a failure.", {name},
+               job.restarts);
+  for (const auto& [sink, lines] : {std::pair{"console", job.console_lines_dropped},
+                                    std::pair{"disk", job.disk_lines_dropped}}) {
+    page.counter("ddpd_log_lines_dropped_total", "Lines of output that could not be written.",
+                 {name, {"sink", sink}}, static_cast<double>(lines));
+  }
+}
+
+}  // namespace
+
+std::string render_metrics(std::span<const JobSnapshot> jobs) {
+  Page page;
+  page.gauge("ddpd_build_info", "The daemon's version, in its label.", {{"version", DDPD_VERSION}},
+             1);
+  for (const JobSnapshot& job : jobs) {
+    add_job(page, job.facts);
+    for (const WorkerSnapshot& worker : job.workers) add_worker(page, job.facts.name, worker);
+  }
+  return std::move(page).text();
+}
+
+}  // namespace ddpd

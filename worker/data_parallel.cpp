@@ -1,0 +1,111 @@
+#include "worker/data_parallel.hpp"
+
+#include <torch/nn/modules/embedding.h>
+
+#include "hooks/compat/reducer.hpp"
+#include "hooks/timing/timed_hook.hpp"
+#include "metrics/record/series.hpp"
+#include "worker/distributed.hpp"
+
+namespace ddpd {
+namespace {
+
+constexpr size_t kBroadcastBytes = 250 << 20;
+
+bool has_sparse_gradient(const torch::nn::Module& module) {
+  if (const auto* embedding = module.as<torch::nn::Embedding>()) return embedding->options.sparse();
+  if (const auto* bag = module.as<torch::nn::EmbeddingBag>()) return bag->options.sparse();
+  return false;
+}
+
+// A parameter that several modules share is listed once.
+void list_parameters(const torch::nn::Module& root, compat::ReducerOptions& options) {
+  std::unordered_set<const c10::TensorImpl*> seen;
+  for (const auto& module : root.named_modules()) {
+    for (const auto& parameter : module.value()->named_parameters(/*recurse=*/false)) {
+      if (!parameter->requires_grad() || !seen.insert(parameter->unsafeGetTensorImpl()).second)
+        continue;
+      options.names[options.parameters.size()] = module.key() + "." + parameter.key();
+      options.parameters.push_back(*parameter);
+      options.is_sparse.push_back(has_sparse_gradient(*module.value()));
+    }
+  }
+}
+
+// "Net" of "project::NetImpl<float>".
+std::string class_name(const torch::nn::Module& module) {
+  std::string name = module.name().substr(0, module.name().find('<'));
+  name.erase(0, name.rfind(':') + 1);
+  if (name.size() > 4 && name.ends_with("Impl")) name.resize(name.size() - 4);
+  return name;
+}
+
+}  // namespace
+
+DataParallelBase::DataParallelBase(std::shared_ptr<torch::nn::Module> module,
+                                   DataParallelOptions options)
+    : module_(std::move(module)), options_(std::move(options)) {
+  if (!options_.group) options_.group = default_group();
+  TORCH_CHECK(options_.group,
+              "ddpd: call init_distributed() before making a DistributedDataParallel");
+  TORCH_CHECK(options_.bucket_cap_mb > 0 && options_.bucket_cap_mb <= 1e6,
+              "ddpd: bucket_cap_mb must be above 0 and at most 1e6, but is ",
+              options_.bucket_cap_mb);
+
+  compat::ReducerOptions reducing{
+      .group = options_.group,
+      .bucket_bytes = static_cast<int64_t>(options_.bucket_cap_mb * (1 << 20)),
+      .find_unused_parameters = options_.find_unused_parameters,
+      .gradient_as_bucket_view = options_.gradient_as_bucket_view};
+  list_parameters(*module_, reducing);
+  TORCH_CHECK(!reducing.parameters.empty(),
+              "ddpd: the module has no parameter that requires a gradient");
+  c10d::verify_params_across_processes(options_.group, reducing.parameters, std::nullopt);
+  broadcast(module_->parameters());
+  broadcast(module_->buffers());
+
+  reducer_ = compat::make_reducer(reducing);
+  hook_ =
+      &TimedHook::install(*reducer_, options_.name.empty() ? class_name(*module_) : options_.name,
+                          Plan::from_environment());
+}
+
+void DataParallelBase::register_comm_hook(const std::string& name,
+                                          std::unique_ptr<c10d::CommHookInterface> hook) {
+  TORCH_CHECK(hook, "ddpd: register_comm_hook got no hook");
+  hook_->offer(TimedHook::Origin::kScript, name, std::move(hook));
+}
+
+void DataParallelBase::before_forward() {
+  if (at::GradMode::is_enabled()) {
+    if (syncs_gradients_) reducer_->prepare_for_forward();
+    reducer_->rebuild_buckets();
+  }
+  if (options_.broadcast_buffers && buffers_are_due_) {
+    if (auto buffers = module_->buffers(); !buffers.empty()) {
+      const uint64_t started = monotonic_ns();
+      broadcast(std::move(buffers));
+      ddpd_note_wait("buffers", started, monotonic_ns());
+    }
+  }
+  hook_->phases()->forward_started();
+}
+
+void DataParallelBase::after_forward(const std::vector<at::Tensor>& outputs) {
+  hook_->phases()->forward_ended(outputs);
+  buffers_are_due_ = at::GradMode::is_enabled() && syncs_gradients_;
+  if (!buffers_are_due_) return;
+  TORCH_CHECK(!options_.find_unused_parameters || !outputs.empty(),
+              "ddpd: find_unused_parameters needs forward() to return its tensors, alone or in "
+              "standard containers");
+  reducer_->prepare_for_backward(options_.find_unused_parameters ? outputs
+                                                                 : std::vector<at::Tensor>{});
+}
+
+void DataParallelBase::broadcast(std::vector<at::Tensor> tensors) const {
+  // Through aliases, so that a backward pass that is still to come does not find them modified.
+  for (at::Tensor& tensor : tensors) tensor = tensor.variable_data();
+  if (!tensors.empty()) c10d::broadcast_coalesced(options_.group, tensors, kBroadcastBytes);
+}
+
+}  // namespace ddpd

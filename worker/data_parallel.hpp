@@ -1,0 +1,110 @@
+#pragma once
+
+#include <torch/csrc/distributed/c10d/reducer.hpp>
+#include <torch/nn/module.h>
+
+namespace ddpd {
+
+class TimedHook;
+
+struct DataParallelOptions {
+  std::string name;                              // the `model` label; by default the module's class
+  c10::intrusive_ptr<c10d::ProcessGroup> group;  // by default that of init_distributed()
+  double bucket_cap_mb = 25;
+  bool find_unused_parameters = false;
+  bool broadcast_buffers = true;  // from rank 0, before each forward pass of training
+  bool gradient_as_bucket_view = false;
+};
+
+/// All of DistributedDataParallel that does not depend on the module's type.
+class DataParallelBase {
+ public:
+  /// While it lives, backward passes accumulate gradients on this rank alone. The first backward
+  /// pass whose forward pass came after it averages them.
+  class [[nodiscard]] NoSync {
+   public:
+    explicit NoSync(bool& syncs) : syncs_(syncs), before_(std::exchange(syncs, false)) {}
+    NoSync(const NoSync&) = delete;
+    NoSync& operator=(const NoSync&) = delete;
+    ~NoSync() { syncs_ = before_; }
+
+   private:
+    bool& syncs_;
+    bool before_;
+  };
+
+  NoSync no_sync() { return NoSync(syncs_gradients_); }
+
+  /// The program's own hook, timed as hook="script:<name>". The job's `script_hook` decides whether
+  /// it runs. As with any c10d hook, dividing by the number of ranks is the hook's task.
+  void register_comm_hook(const std::string& name, std::unique_ptr<c10d::CommHookInterface> hook);
+
+  std::vector<at::Tensor> parameters() const { return module_->parameters(); }
+  const c10::intrusive_ptr<c10d::ProcessGroup>& group() const { return options_.group; }
+
+ protected:
+  DataParallelBase(std::shared_ptr<torch::nn::Module> module, DataParallelOptions options);
+
+  void before_forward();
+  void after_forward(const std::vector<at::Tensor>& outputs);
+
+ private:
+  void broadcast(std::vector<at::Tensor> tensors) const;
+
+  std::shared_ptr<torch::nn::Module> module_;
+  DataParallelOptions options_;
+  std::unique_ptr<c10d::Reducer> reducer_;
+  TimedHook* hook_ = nullptr;  // the reducer's
+  bool syncs_gradients_ = true;
+  bool buffers_are_due_ = true;
+};
+
+namespace detail {
+
+/// Finds the tensors in tuples, pairs, containers and optionals, nested in any way.
+template <typename Value>
+void collect_tensors(const Value& value, std::vector<at::Tensor>& found) {
+  if constexpr (std::is_same_v<Value, at::Tensor>) {
+    if (value.defined()) found.push_back(value);
+  } else if constexpr (requires { value.has_value(); }) {
+    if (value.has_value()) collect_tensors(*value, found);
+  } else if constexpr (std::ranges::range<Value>) {
+    for (const auto& item : value) collect_tensors(item, found);
+  } else if constexpr (requires { std::tuple_size<Value>::value; }) {
+    std::apply([&](const auto&... items) { (collect_tensors(items, found), ...); }, value);
+  }
+}
+
+}  // namespace detail
+
+/// Keeps a module's replicas equal, as Python's class of this name does, with the job's hook.
+///
+///   ddpd::DistributedDataParallel model(Net{});
+///   loss_of(model.forward(x)).backward();  // returns with the gradients averaged
+///
+/// Construction is a collective: it copies rank 0's parameters and buffers to the others.
+template <typename Holder>
+class DistributedDataParallel : public DataParallelBase {
+ public:
+  /// `module` is a module holder, such as torch::nn::Sequential, or a shared_ptr to a module.
+  explicit DistributedDataParallel(Holder module, DataParallelOptions options = {})
+      : DataParallelBase(module->shared_from_this(), std::move(options)),
+        holder_(std::move(module)) {}
+
+  template <typename... Arguments>
+  auto forward(Arguments&&... arguments) {
+    before_forward();
+    auto output = holder_->forward(std::forward<Arguments>(arguments)...);
+    std::vector<at::Tensor> tensors;
+    detail::collect_tensors(output, tensors);
+    after_forward(tensors);
+    return output;
+  }
+
+  Holder& module() { return holder_; }
+
+ private:
+  Holder holder_;
+};
+
+}  // namespace ddpd

@@ -1,0 +1,65 @@
+#include "worker/distributed.hpp"
+
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "hooks/compat/groups.hpp"
+
+namespace ddpd {
+namespace {
+
+constexpr int kGlooThreads = 2;  // as in Python
+
+// Never destroyed: Gloo's threads cannot be joined safely while the statics are being torn down.
+GroupPtr& the_group() {
+  static auto* const group = new GroupPtr;
+  return *group;
+}
+
+StorePtr open_store(Environment& env, World world) {
+  if (world.world_size == 1) return c10::make_intrusive<c10d::HashStore>();
+  const bool launcher_hosts_it = env["TORCHELASTIC_USE_AGENT_STORE"] == "True";
+  const c10d::TCPStoreOptions options{.port = static_cast<uint16_t>(std::stoi(env["MASTER_PORT"])),
+                                      .isServer = world.rank == 0 && !launcher_hosts_it,
+                                      .waitWorkers = false,
+                                      .timeout = kBackendDefaultTimeout};
+  // torchrun's store outlives an attempt.
+  return c10::make_intrusive<c10d::PrefixStore>(
+      "attempt-" + env["TORCHELASTIC_RESTART_COUNT"],
+      c10::make_intrusive<c10d::TCPStore>(env["MASTER_ADDR"], options));
+}
+
+}  // namespace
+
+World init_distributed(std::optional<int> port,
+                       std::optional<RankAndWorldSize> rank_and_world_size) {
+  if (const GroupPtr group = default_group()) return {group->getSize(), group->getRank()};
+
+  for (const auto& [name, value] : place(current_environment(), port, rank_and_world_size)) {
+    ::setenv(name.c_str(), value.c_str(), /*overwrite=*/1);
+  }
+  Environment env = current_environment();
+  if (env["DDPD_BACKEND"] == "nccl") {
+    throw std::runtime_error(
+        "ddpd.init_distributed: the job's backend is nccl, but C++ workers have only gloo");
+  }
+  const World world{std::stoi(env["WORLD_SIZE"]), std::stoi(env["RANK"])};
+  const StorePtr store = open_store(env, world);
+  const GlooPtr gloo =
+      compat::connect_gloo(store, "gloo", world.rank, world.world_size, compat::default_devices(),
+                           kBackendDefaultTimeout, kGlooThreads);
+  const auto group = c10::make_intrusive<c10d::ProcessGroup>(store, world.rank, world.world_size);
+  group->setDefaultBackend(c10d::ProcessGroup::BackendType::GLOO);
+  group->setBackend(c10::kCPU, c10d::ProcessGroup::BackendType::GLOO, gloo);
+  // Rank 0 hosts the store, and must not end while another rank still needs it to connect.
+  gloo->barrier()->wait();
+  set_default_group(group);
+  return world;
+}
+
+GroupPtr default_group() { return the_group(); }
+
+void set_default_group(GroupPtr group) { the_group() = std::move(group); }
+
+}  // namespace ddpd

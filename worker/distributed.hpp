@@ -1,0 +1,26 @@
+#pragma once
+
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+#include "worker/placement.hpp"
+
+namespace ddpd {
+
+struct World {
+  int world_size;
+  int rank;
+};
+
+/// Makes the default process group, on Gloo, or reuses the one that there is. It takes the explicit
+/// arguments, else RANK and WORLD_SIZE, else the SLURM step, and with none of them is one process.
+/// It sets environment variables, so call it before starting threads. A failed start throws.
+World init_distributed(std::optional<int> port = std::nullopt,
+                       std::optional<RankAndWorldSize> rank_and_world_size = std::nullopt);
+
+/// Null before init_distributed().
+c10::intrusive_ptr<c10d::ProcessGroup> default_group();
+
+/// For a program that makes its own group.
+void set_default_group(c10::intrusive_ptr<c10d::ProcessGroup> group);
+
+}  // namespace ddpd

@@ -1,0 +1,119 @@
+"""Patches DistributedDataParallel, so that each model gets ddpd's hook and its phases are timed.
+
+Nothing is stored on a model, so copying and pickling it work as they do without ddpd.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import time
+import weakref
+from collections.abc import Callable
+from types import ModuleType, TracebackType
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+
+from ddpd import _hooks, _recorder
+
+if TYPE_CHECKING:
+    from ddpd._native import PhaseTimer
+
+_timers: dict[int, PhaseTimer] = {}  # by id() of the model
+_in_forward: list[Callable[..., Any]] = []
+
+
+def patch(module: ModuleType) -> None:
+    """Called when torch, which is still being imported, has loaded DDP's module."""
+    _recorder.note_milestone(_recorder.Milestone.TORCH_IMPORTED)
+    _announce_uncaught_exceptions()
+    if not dist.is_available():
+        return
+    ddp = module.DistributedDataParallel
+    try:
+        find_tensors = module._find_tensors
+        wrappers = {
+            "_ddp_init_helper": _after_new_reducer(ddp._ddp_init_helper),
+            "_pre_forward": _before_forward(ddp._pre_forward),
+            "_post_forward": _after_forward(ddp._post_forward, find_tensors),
+            "_sync_buffers": _around_buffer_broadcast(ddp._sync_buffers),
+        }
+    except AttributeError as error:
+        _hooks.stand_aside(f"torch {torch.__version__} has a DDP that ddpd does not know: {error}")
+        return
+    for name, wrapper in wrappers.items():
+        setattr(ddp, name, functools.wraps(getattr(ddp, name))(wrapper))
+    _in_forward.extend(wrappers.values())
+    _hooks.intercept_registration()
+
+
+def _announce_uncaught_exceptions() -> None:
+    """A failing Python closes its connections well before it exits, so its victims can exit first."""
+    previous = sys.excepthook
+
+    def announce(
+        kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        _recorder.note_failure()
+        previous(kind, error, trace)
+
+    sys.excepthook = announce
+
+
+def _hide_from_dynamo() -> None:
+    """torch.compile passes over DDP's own methods, and must treat their wrappers alike."""
+    from torch._dynamo.eval_frame import skip_code
+
+    for function in (*_in_forward, _recorder.note_wait):
+        skip_code(function.__code__)
+    _in_forward.clear()
+
+
+def _after_new_reducer(original: Callable[..., None]) -> Callable[..., None]:
+    """Both construction and unpickling come through here."""
+
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        timer = _hooks.attach(self)
+        if timer is not None:
+            _hide_from_dynamo()
+            _timers[id(self)] = timer
+            weakref.finalize(self, _timers.pop, id(self), None).atexit = False
+
+    return wrapper
+
+
+def _before_forward(original: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        inputs = original(self, *args, **kwargs)
+        if not torch.compiler.is_compiling() and id(self) in _timers:
+            _timers[id(self)].forward_started()
+        return inputs
+
+    return wrapper
+
+
+def _after_forward(
+    original: Callable[..., Any], find_tensors: Callable[[Any], Any]
+) -> Callable[..., Any]:
+    def wrapper(self: Any, output: Any) -> Any:
+        output = original(self, output)
+        if not torch.compiler.is_compiling() and id(self) in _timers:
+            _timers[id(self)].forward_ended(list(find_tensors(output)))
+        return output
+
+    return wrapper
+
+
+def _around_buffer_broadcast(original: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(self: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return original(self)
+        started = time.monotonic_ns()
+        result = original(self)
+        _recorder.note_wait("buffers", started)
+        return result
+
+    return wrapper

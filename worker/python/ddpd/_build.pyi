@@ -1,0 +1,2 @@
+TORCH_FOLDER: str
+TORCH_VERSION: str

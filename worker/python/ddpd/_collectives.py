@@ -1,0 +1,104 @@
+"""Collectives with autograd, on the default group. worker/collectives.hpp is their C++ twin."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, cast
+
+import torch
+import torch.distributed as dist
+
+from ddpd._recorder import note_wait, record_end, record_start
+
+
+def all_gather(x: torch.Tensor) -> torch.Tensor:
+    """Concatenates along dimension 0, whose size may differ between ranks.
+
+    A scalar counts as one row. Backward sums the gradient over ranks and returns this rank's slice.
+    """
+    return x if _is_alone() else cast(torch.Tensor, _AllGather.apply(torch.atleast_1d(x)))
+
+
+def all_reduce_sum(x: torch.Tensor) -> torch.Tensor:
+    """The sum over ranks. Backward passes the gradient through unchanged.
+
+    So after DDP's averaging, the gradient is 1/N of a single process's.
+    """
+    return x if _is_alone() else cast(torch.Tensor, _AllReduce.apply(x, False))
+
+
+def all_reduce_mean(x: torch.Tensor) -> torch.Tensor:
+    """The mean over ranks. Backward passes the gradient through unchanged.
+
+    So after DDP's averaging, the gradient equals a single process's.
+    """
+    return x if _is_alone() else cast(torch.Tensor, _AllReduce.apply(x, True))
+
+
+def _is_alone() -> bool:
+    return not (dist.is_available() and dist.is_initialized()) or dist.get_world_size() == 1
+
+
+@contextlib.contextmanager
+def _timed(name: str) -> Iterator[None]:
+    key = threading.get_ident()
+    started = time.monotonic_ns()
+    record_start("collective", key, name)
+    try:
+        yield
+    finally:
+        record_end("collective", key)
+        note_wait("script", started)
+
+
+def _summed(x: torch.Tensor) -> torch.Tensor:
+    copy = x.clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(copy)
+    return copy
+
+
+def _gathered(x: torch.Tensor) -> list[torch.Tensor]:
+    parts = [torch.empty_like(x) for _ in range(dist.get_world_size())]
+    dist.all_gather(parts, x)
+    return parts
+
+
+class _AllGather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+        with _timed("all_gather"):
+            row_bytes = math.prod(x.shape[1:]) * x.element_size()
+            shapes = _gathered(torch.tensor([len(x), row_bytes], device=x.device))
+            rows, widths = torch.stack(shapes).T.tolist()
+            if set(widths) != {row_bytes}:
+                raise ValueError(
+                    "ddpd.all_gather: the ranks' tensors differ in type, or in more than their "
+                    "first dimension"
+                )
+            padded = x.new_zeros((max(rows), *x.shape[1:]))
+            padded[: len(x)] = x
+            parts = _gathered(padded)
+        first = sum(rows[: dist.get_rank()])
+        ctx.mine = slice(first, first + len(x))
+        return torch.cat([part[:count] for part, count in zip(parts, rows, strict=True)])
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> torch.Tensor:
+        with _timed("all_gather_backward"):
+            return _summed(gradients[0])[ctx.mine]
+
+
+class _AllReduce(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, mean: bool) -> torch.Tensor:
+        with _timed("all_reduce_mean" if mean else "all_reduce_sum"):
+            # Divided first, so that a mean that fits its type does not overflow on the way.
+            return _summed(x / dist.get_world_size() if mean else x)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return gradients[0], None

@@ -1,0 +1,71 @@
+"""The recorder's C ABI (metrics/record/abi.h), for any Python and any torch."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import os
+import sys
+import time
+from ctypes import c_char_p, c_size_t, c_uint32, c_uint64
+
+LIBRARY_FOLDER = os.path.normpath(os.path.join(os.path.dirname(__file__), "..", "..", ".."))
+
+# PyDLL keeps the GIL, which costs less than giving it up for a call that never blocks.
+_library = ctypes.PyDLL(os.path.join(LIBRARY_FOLDER, "libddpd_record.so"))
+_library.ddpd_record_start.argtypes = [c_char_p, c_size_t] * 3
+_library.ddpd_record_end.argtypes = [c_char_p, c_size_t] * 2
+_library.ddpd_note_wait.argtypes = [c_char_p, c_uint64, c_uint64]
+_library.ddpd_note_milestone.argtypes = [c_uint32]
+_start = _library.ddpd_record_start
+_end = _library.ddpd_record_end
+_attached = bool(_library.ddpd_attached())
+_warned: set[str] = set()
+
+
+class Milestone(enum.IntEnum):
+    """As in metrics/record/region.hpp."""
+
+    TORCH_IMPORTED = 1
+    STOOD_ASIDE = 4
+
+
+def _encode(value: object) -> bytes:
+    return str(value).encode(errors="backslashreplace")
+
+
+def record_start(type: str, key: object, name: str) -> None:
+    """Opens a span, which becomes one observation of ddpd_span_duration_seconds{type, name}.
+
+    Many may be open under different keys, which are compared as text. Misuse is counted and
+    logged, never raised. Without a daemon it does nothing.
+    """
+    if _attached:
+        kind, tag, label = _encode(type), _encode(key), _encode(name)
+        _start(kind, len(kind), tag, len(tag), label, len(label))
+
+
+def record_end(type: str, key: object) -> None:
+    """Ends the span that is open under `type` and `key`, from any thread."""
+    if _attached:
+        kind, tag = _encode(type), _encode(key)
+        _end(kind, len(kind), tag, len(tag))
+
+
+def note_wait(source: str, since_ns: int) -> None:
+    """Counts the time from `since_ns`, by time.monotonic_ns(), as waiting for other ranks."""
+    _library.ddpd_note_wait(source.encode(), since_ns, time.monotonic_ns())
+
+
+def note_milestone(milestone: Milestone) -> None:
+    _library.ddpd_note_milestone(milestone)
+
+
+def note_failure() -> None:
+    _library.ddpd_note_failure()
+
+
+def warn_once(text: str) -> None:
+    if text not in _warned:
+        _warned.add(text)
+        print(f"ddpd: warning: {text}", file=sys.stderr)

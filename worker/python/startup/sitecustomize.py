@@ -1,0 +1,67 @@
+"""Runs at the start of every Python under a worker, because ddpd puts its folder on PYTHONPATH.
+
+It arranges for ddpd to patch DDP if the script imports that, and then runs the sitecustomize that
+it shadows. It imports nothing that Python has not loaded already, and torch least of all.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+
+_DDP_MODULE = "torch.nn.parallel.distributed"
+
+
+class _PatchOnImport:
+    """An import finder that finds nothing itself, and only adds a step to loading DDP's module."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != _DDP_MODULE:
+            return None
+        others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
+        spec = next(filter(None, (f.find_spec(name, path, target) for f in others)), None)
+        if spec is None or spec.loader is None:
+            return spec
+        load = spec.loader.exec_module
+
+        def load_and_patch(module: ModuleType) -> None:
+            load(module)
+            if module.__name__ == _DDP_MODULE:
+                _patch(module)
+
+        spec.loader.exec_module = load_and_patch  # type: ignore[method-assign]
+        return spec
+
+
+def _patch(module: ModuleType) -> None:
+    try:
+        from ddpd._attach import patch
+    except (ImportError, OSError, SyntaxError) as error:
+        print(f"ddpd: warning: this process is not monitored: {error}", file=sys.stderr)
+    else:
+        patch(module)
+
+
+def _run_shadowed_module() -> None:
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    this = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, this)
+
+
+sys.meta_path.insert(0, _PatchOnImport())
+_run_shadowed_module()
