@@ -1,0 +1,17 @@
+find_package(benchmark REQUIRED)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+add_executable(idle_worker workers/idle_worker.cpp)
+target_link_libraries(idle_worker PRIVATE ddpd_record)
+
+add_executable(span_cost workers/span_cost.cpp)
+target_link_libraries(span_cost PRIVATE ddpd_record benchmark::benchmark_main)
+
+add_custom_target(benchmarks DEPENDS idle_worker span_cost)
+
+if(DDPD_TORCH)
+  add_executable(bucket_cost workers/bucket_cost.cpp)
+  ddpd_use_torch(bucket_cost)
+  target_link_libraries(bucket_cost PRIVATE ddpd_hooks benchmark::benchmark_main)
+  add_dependencies(benchmarks bucket_cost)
+endif()

@@ -80,7 +80,8 @@ class TreeBuilder final : public YAML::EventHandler {
   // An omitted value is marked at whatever follows it, which may be a key that is called null.
   std::string spelling_of_null(const YAML::Mark& mark) const {
     const std::string_view rest = text_.substr(std::min<size_t>(mark.pos, text_.size()));
-    const std::string_view word = rest.substr(0, rest.find_first_of(" \t\n,]}"));
+    const bool is_key = !open_.empty() && open_.back().node.kind == Kind::kMap && !open_.back().key;
+    const std::string_view word = rest.substr(0, rest.find_first_of(is_key ? " \t:" : " \t\n,]}"));
     return word == "~" || lower_case(word) == "null" ? std::string(word) : "";
   }
 

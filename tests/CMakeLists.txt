@@ -1,0 +1,37 @@
+find_package(GTest REQUIRED)
+add_custom_target(tests)
+
+function(ddpd_add_test name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} UNITY_BUILD ON)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  add_dependencies(tests ${name})
+endfunction()
+
+ddpd_add_test(config_test
+  SOURCES common/text_test.cpp config/job_reader_test.cpp config/values_test.cpp
+          worker/placement_test.cpp ../worker/placement.cpp
+  LIBRARIES ddpd_config)
+ddpd_add_test(daemon_test
+  SOURCES daemon/line_splitter_test.cpp daemon/outbox_test.cpp daemon/supervisor_test.cpp
+  LIBRARIES ddpd_daemon)
+ddpd_add_test(hooks_test
+  SOURCES hooks/compressors_test.cpp hooks/kernels_test.cpp hooks/shm_transport_test.cpp
+          hooks/sparse_rows_test.cpp hooks/table_test.cpp
+  LIBRARIES ddpd_tables)
+ddpd_add_test(metrics_test
+  SOURCES metrics/distribution_test.cpp metrics/recorder_test.cpp
+  LIBRARIES ddpd_export ddpd_record_objects)
+
+if(DDPD_TORCH)
+  # A worker, which e2e/test_cpp_worker.py runs under the daemon.
+  add_executable(worker_test worker/collectives_test.cpp worker/data_parallel_test.cpp)
+  ddpd_use_torch(worker_test)
+  target_link_libraries(worker_test PRIVATE ddpd::worker GTest::gtest_main)
+  set_target_properties(worker_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(tests worker_test)
+endif()

@@ -33,6 +33,8 @@ class DataParallelBase {
     bool before_;
   };
 
+  DataParallelBase(DataParallelBase&&) = default;
+
   NoSync no_sync() { return NoSync(syncs_gradients_); }
 
   /// The program's own hook, timed as hook="script:<name>". The job's `script_hook` decides whether
@@ -53,7 +55,7 @@ class DataParallelBase {
 
   std::shared_ptr<torch::nn::Module> module_;
   DataParallelOptions options_;
-  std::unique_ptr<c10d::Reducer> reducer_;
+  std::shared_ptr<c10d::Reducer> reducer_;
   TimedHook* hook_ = nullptr;  // the reducer's
   bool syncs_gradients_ = true;
   bool buffers_are_due_ = true;

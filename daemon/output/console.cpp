@@ -2,6 +2,7 @@
 
 #include <spdlog/sinks/callback_sink.h>
 #include <spdlog/spdlog.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -28,6 +29,14 @@ void post(Outbox& outbox, Outbox::Lane lane, int fd, std::string lines, const Dr
   if (!queued) drop();
 }
 
+bool streams_are_one_file() {
+  struct stat out{};
+  struct stat err{};
+  ::fstat(STDOUT_FILENO, &out);
+  ::fstat(STDERR_FILENO, &err);
+  return out.st_dev == err.st_dev && out.st_ino == err.st_ino;
+}
+
 std::string_view label_of(spdlog::level::level_enum level) {
   if (level >= spdlog::level::err) return "error: ";
   return level == spdlog::level::warn ? "warning: " : "";
@@ -35,23 +44,28 @@ std::string_view label_of(spdlog::level::level_enum level) {
 
 }  // namespace
 
-Console::Console() {
+Console::Console() : err_(streams_are_one_file() ? out_ : std::make_shared<Outbox>()) {
   const auto sink = std::make_shared<spdlog::sinks::callback_sink_mt>(
-      [outbox = outbox_](const spdlog::details::log_msg& message) {
+      [outbox = err_](const spdlog::details::log_msg& message) {
         post(*outbox, Outbox::Lane::kReserved, STDERR_FILENO,
              fmt::format("ddpd: {}{}\n", label_of(message.level), message.payload), nullptr);
       });
   spdlog::set_default_logger(std::make_shared<spdlog::logger>("ddpd", sink));
 }
 
-Console::~Console() { outbox_->flush(kPatience); }
+Console::~Console() {
+  out_->flush(kPatience);
+  err_->flush(kPatience);
+}
+
+Outbox& Console::outbox_of(int fd) const { return fd == STDOUT_FILENO ? *out_ : *err_; }
 
 void Console::print(int fd, std::string lines, const DropCount& dropped) {
-  post(*outbox_, Outbox::Lane::kBulk, fd, std::move(lines), dropped);
+  post(outbox_of(fd), Outbox::Lane::kBulk, fd, std::move(lines), dropped);
 }
 
 void Console::announce(int fd, std::string lines) {
-  post(*outbox_, Outbox::Lane::kReserved, fd, std::move(lines), nullptr);
+  post(outbox_of(fd), Outbox::Lane::kReserved, fd, std::move(lines), nullptr);
 }
 
 }  // namespace ddpd

@@ -26,10 +26,15 @@ class Console {
   /// The same for ddpd's own words, which a flood from the workers does not crowd out.
   void announce(int fd, std::string lines);
 
-  bool is_busy() const { return outbox_->is_busy(); }
+  bool is_busy() const { return out_->is_busy() || err_->is_busy(); }
 
  private:
-  std::shared_ptr<Outbox> outbox_ = std::make_shared<Outbox>();
+  Outbox& outbox_of(int fd) const;
+
+  // One and the same if both streams go to one place, where their lines must not mix. Otherwise a
+  // stuck stdout does not hold up our messages.
+  std::shared_ptr<Outbox> out_ = std::make_shared<Outbox>();
+  std::shared_ptr<Outbox> err_;
 };
 
 }  // namespace ddpd

@@ -1,5 +1,7 @@
 #include "hooks/compat/reducer.hpp"
 
+#include <torch/csrc/distributed/c10d/logger.hpp>
+
 namespace ddpd::compat {
 
 // An explicit instantiation may name a private member, and can hand it on through a friend.
@@ -38,7 +40,7 @@ std::unique_ptr<c10d::CommHookInterface>& hook_slot_of(c10d::Reducer& reducer) {
   return reducer.*member_of(HookSlot{});
 }
 
-std::unique_ptr<c10d::Reducer> make_reducer(const ReducerOptions& options) {
+std::shared_ptr<c10d::Reducer> make_reducer(const ReducerOptions& options) {
   const int64_t first_bytes =
       std::min<int64_t>(c10d::kDefaultFirstBucketBytes, options.bucket_bytes);
   // Buckets are rebuilt in the order of the first backward pass, so one will do until then. With
@@ -49,11 +51,16 @@ std::unique_ptr<c10d::Reducer> make_reducer(const ReducerOptions& options) {
   auto buckets = std::get<0>(
       c10d::compute_bucket_assignment_by_size(options.parameters, limits, options.is_sparse));
   std::ranges::reverse(buckets);
-  return std::make_unique<c10d::Reducer>(
+  const auto reducer = std::make_shared<c10d::Reducer>(
       options.parameters, buckets, options.group, options.is_sparse, options.bucket_bytes,
       options.find_unused_parameters, options.gradient_as_bucket_view, options.names, first_bytes,
       /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false,
       /*bucket_bytes_cap_list=*/std::vector<int64_t>{});
+  // The reducer crashes without a logger, yet refers to it only weakly. The logger owns the
+  // reducer.
+  const auto logger = std::make_shared<c10d::Logger>(reducer);
+  reducer->set_logger(logger);
+  return {logger, reducer.get()};
 }
 
 }  // namespace ddpd::compat

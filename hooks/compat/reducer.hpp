@@ -26,6 +26,6 @@ struct ReducerOptions {
 };
 
 /// With the buckets that Python's DistributedDataParallel starts with.
-std::unique_ptr<c10d::Reducer> make_reducer(const ReducerOptions& options);
+std::shared_ptr<c10d::Reducer> make_reducer(const ReducerOptions& options);
 
 }  // namespace ddpd::compat

@@ -66,8 +66,9 @@ def intercept_registration() -> None:
     torch_register_builtin = dist._register_builtin_comm_hook
 
     def register(reducer: dist.Reducer, state: object, comm_hook: Any) -> None:
-        name = getattr(comm_hook, "__name__", type(comm_hook).__name__)
-        is_ddps = getattr(comm_hook, "__module__", None) in _MODULES_OF_DDP_HOOKS
+        function = comm_hook.func if isinstance(comm_hook, functools.partial) else comm_hook
+        name = getattr(function, "__name__", type(function).__name__)
+        is_ddps = getattr(function, "__module__", None) in _MODULES_OF_DDP_HOOKS
         _offer(reducer, name, is_ddps, lambda: _torch_register(reducer, state, comm_hook))
 
     def register_builtin(reducer: dist.Reducer, comm_hook_type: dist.BuiltinCommHookType) -> None:

@@ -1,0 +1,35 @@
+"""Runs benchmarks beside their peers. Times are medians, with quartiles in brackets."""
+
+from __future__ import annotations
+
+import argparse
+
+import monitoring
+import table
+import training
+
+SUITES = {
+    suite.__name__: suite
+    for suite in (
+        training.average,
+        training.step,
+        training.sparse,
+        training.link,
+        training.rpc,
+        training.overhead,
+        monitoring.span,
+        monitoring.scrape,
+        monitoring.launcher,
+    )
+}
+
+parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+parser.add_argument(
+    "suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; by default all"
+)
+chosen = parser.parse_args().suites or list(SUITES)
+if unknown := set(chosen) - set(SUITES):
+    parser.error(f"no suite is called {', '.join(sorted(unknown))}")
+table.header()
+for name in chosen:
+    SUITES[name]()

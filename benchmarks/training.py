@@ -1,0 +1,112 @@
+"""Hooks and transports beside PyTorch's own."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import statistics
+from typing import Any
+
+from jobs import contest, microbenchmark
+from table import row, speed_up, spread, verdict
+
+SHM = {"name": "allreduce"}
+GROUP = {"name": "allreduce", "transport": "process_group"}
+GRADIENT_BYTES = 4 * (2048 * 2048 + 2048) * 4  # of the large workload
+
+
+def average() -> None:
+    for mebibytes, repeats, target in ((25, 5, 6), (1, 50, 15)):
+        arguments = ["averages.py", mebibytes, 15, repeats]
+        times = contest(arguments, {"peer": "gloo", "ours": SHM}, {"shm_dense_allreduce"})["times"]
+        speed_up(f"Average {mebibytes} MiB", "Gloo", times["peer"], times["ours"], target)
+
+
+def step() -> None:
+    for workload, ranks, target in (
+        ("small", 2, 2.5),
+        ("large", 2, 1.2),
+        ("small", 4, 1),
+        ("large", 4, 1),
+    ):
+        contestants = {"peer": "plain", "ours": SHM, "bound": {"name": "noop"}}
+        arguments = ["steps.py", workload, 11, 9 if workload == "small" else 3]
+        times = contest(arguments, contestants, {"shm_dense_allreduce"}, ranks)["times"]
+        note = f"; noop {statistics.median(times['bound']) * 1e3:.3g} ms"
+        speed_up(
+            f"Step, {workload}, {ranks} ranks",
+            "plain DDP",
+            times["peer"],
+            times["ours"],
+            target,
+            note,
+        )
+
+
+def sparse() -> None:
+    contestants = {"peer": "gloo", "shm": SHM, "tcp": GROUP}
+    ops = {"shm_sparse_allreduce", "gloo_sparse_allreduce"}
+    times = contest(["averages.py", "sparse", 15, 5], contestants, ops)["times"]
+    speed_up("Sparse, one host", "Gloo", times["peer"], times["shm"], 5)
+    speed_up("Sparse, over TCP (loopback)", "Gloo", times["peer"], times["tcp"], 1.3)
+
+
+def link() -> None:
+    if os.geteuid() != 0 or not shutil.which("tc"):
+        row("Two hosts", "skipped: making them needs root and iproute2", "", "", "", "")
+        return
+    hooks: dict[str, Any] = {name: {"name": name} for name in ("int8", "fp16", "allreduce")}
+    hooks["powersgd"] = {"name": "powersgd", "rank": 4, "start_step": 0}
+    contestants = {"plain DDP": "plain", "stock fp16": "stock fp16"} | hooks
+    result = contest(
+        ["steps.py", "large", 7, 3], contestants, {"gloo_dense_allreduce"}, link="1gbit"
+    )
+    for hook, peer, share, target in (
+        ("int8", "plain DDP", 0.254, 3),
+        ("powersgd", "plain DDP", 0.0044, 4),
+        ("fp16", "stock fp16", 0.5, 1),
+        ("allreduce", "plain DDP", 1, None),
+    ):
+        sent = result["bytes"][hook]
+        if not 0.95 < sent / (share * GRADIENT_BYTES) < 1.2:
+            raise RuntimeError(f"{hook} put {sent:.0f} bytes on the link, not {share} of the whole")
+        note = f"; {sent / 1e6:.3g} MB on the link, peer {result['bytes'][peer] / 1e6:.3g}"
+        times = result["times"]
+        speed_up(f"Step, large, 1 Gbit/s, `{hook}`", peer, times[peer], times[hook], target, note)
+
+
+def rpc() -> None:
+    for what, size, repeats in (
+        ("dense, 25 MiB", 25, 3),
+        ("dense, 1 MiB", 1, 20),
+        ("sparse", "sparse", 3),
+    ):
+        contestants = {"peer": "torch rpc", "ours": {"name": "rpc"}, "gloo": "gloo"}
+        op = "rpc_sparse" if size == "sparse" else "rpc_dense"
+        times = contest(["averages.py", size, 15, repeats], contestants, {op})["times"]
+        note = f"; Gloo {statistics.median(times['gloo']) * 1e3:.3g} ms"
+        speed_up(f"`rpc`, {what}", "torch.distributed.rpc", times["peer"], times["ours"], 2, note)
+
+
+def overhead() -> None:
+    for workload, rounds, repeats in (("small", 60, 5), ("large", 60, 3)):
+        contestants = {"peer": "plain", "ours": GROUP, "again": "plain"}
+        times = contest(
+            ["steps.py", workload, rounds, repeats], contestants, {"gloo_dense_allreduce"}
+        )["times"]
+        peer, ours, again = (statistics.median(times[name]) for name in contestants)
+        result = f"{ours / peer - 1:+.1%}; a second plain DDP {again / peer - 1:+.1%}"
+        work = f"Step, {workload}, `process_group`, scraped"
+        row(
+            work,
+            "plain DDP",
+            spread(times["peer"]),
+            spread(times["ours"]),
+            result,
+            verdict("1%", ours <= 1.01 * peer),
+        )
+
+    times = microbenchmark("bucket_cost")
+    added = statistics.median(times["ours"]) - statistics.median(times["peer"])
+    cells = spread(times["peer"]), spread(times["ours"]), f"{added * 1e6:+.2f} µs"
+    row("One tiny bucket, no network", "plain reducer", *cells, verdict("2 µs", added < 2e-6))

@@ -1,0 +1,166 @@
+#include "config/job_reader.hpp"
+
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "common/usage_error.hpp"
+#include "config/job_writer.hpp"
+#include "config/overrides.hpp"
+
+namespace ddpd::config {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+JobSpec job_of(const std::string& text, const std::vector<std::string>& overrides = {}) {
+  NodePtr document = parse_document(text, {"job.yaml", "/usr"});
+  for (const std::string& assignment : overrides) document = with_override(document, assignment);
+  return read_job(document, "job");
+}
+
+std::string refusal_of(const std::string& text, const std::vector<std::string>& overrides = {}) {
+  try {
+    job_of(text, overrides);
+  } catch (const UsageError& error) {
+    return error.what();
+  }
+  return "accepted";
+}
+
+TEST(JobReader, OnlyTheCommandIsRequired) {
+  const JobSpec job = job_of("command: sh");
+  EXPECT_EQ(job.name, "job");
+  EXPECT_EQ(job.workers_per_node, 1);
+  EXPECT_EQ(job.plan.hook, "allreduce");
+  EXPECT_EQ(job.plan.script_hook, "keep");
+  EXPECT_EQ(job.workdir, "/usr");
+  EXPECT_EQ(job.runs_dir, "/usr/ddpd-runs");
+}
+
+TEST(JobReader, ANamedHookMakesAScriptsOwnAnError) {
+  EXPECT_EQ(job_of("command: sh\nhook: allreduce").plan.script_hook, "fail");
+}
+
+TEST(JobReader, WordsArriveAsTyped) {
+  const JobSpec job = job_of(
+      "command: [sh, 007, 1.10, 1e3, no, null, ~, '', 0x1F]\nenv: {A: 007, B: 1.10, C: , null: "
+      "NULL}");
+  EXPECT_THAT(job.command, ElementsAre("sh", "007", "1.10", "1e3", "no", "null", "~", "", "0x1F"));
+  EXPECT_EQ(job.env, (Environment{{"A", "007"}, {"B", "1.10"}, {"C", ""}, {"null", "NULL"}}));
+}
+
+TEST(JobReader, ReadsFilesAsPeopleSaveThem) {
+  const std::string clean =
+      to_yaml(job_of("command: [sh]\nworkers_per_node: 2\nhook: fp16\nstop_grace: 90s\n"));
+  for (const char* text : {
+           "\xEF\xBB\xBF"
+           "command: [sh]\r\nworkers_per_node: 2\r\nhook: fp16\r\nstop_grace: 90s\r\n",
+           "---\ncommand: sh\rworkers_per_node: \"2\"\rhook: FP16\rstop_grace: 1m30s\r...\r",
+           "command:\n  - sh  # caf\xC3\xA9\nworkers_per_node: '2'\nhook: {name: "
+           "Fp16}\nstop_grace: 90\n---\n",
+           "<<: {command: sh, hook: int8}\nworkers_per_node: 2\nhook: fp16\nstop_grace: "
+           "'90'\nenv:\nrestart:",
+           R"({"command": ["sh"], "workers_per_node": 2, "hook": "fp16", "stop_grace": 90})",
+       }) {
+    EXPECT_EQ(to_yaml(job_of(text)), clean) << text;
+  }
+}
+
+TEST(JobReader, RefusalsNameThePlaceTheValueAndTheWayOut) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"hook: fp61", R"(job.yaml:2: hook "fp61" is unknown; did you mean "fp16"?)"},
+      {"wokers_per_node: 2",
+       R"(job.yaml:2: key "wokers_per_node" is unknown; did you mean "workers_per_node"?)"},
+      {"hook:\n  name: powersgd\n  rnak: 2",
+       R"(job.yaml:4: powersgd's option "rnak" in hook is unknown; did you mean "rank"?)"},
+      {"hook: {name: powersgd, rank: 0}",
+       R"(job.yaml:2: hook.rank must be a whole number from 1 to 256, but is "0")"},
+      {"hook: {name: rpc, reduce: onarrival}", R"(did you mean "on_arrival"?)"},
+      {"hook: python", "python needs its option function"},
+      {"hook: {name: python, function: hooks.py:f}", R"(must be "module:name")"},
+      {"workers_per_node: 1.5",
+       R"(job.yaml:2: workers_per_node must be a whole number from 1 to 4096, but is "1.5")"},
+      {"workers_per_node: [2]", "but is a list"},
+      {"workers_per_node:\nname: x",
+       "job.yaml:2: workers_per_node must be a whole number from 1 to 4096, but is empty"},
+      {"name: a\nname: b", R"(job.yaml:3: key "name" is given twice; the first is on line 2)"},
+      {"stop_grace: soon", R"(such as 30s, 1m30s or 250ms, but is "soon")"},
+      {"restart: 3", R"(restart must be a map)"},
+      {"restart:\n\tmax: 3", "job.yaml:3: this line is indented with a tab"},
+      {"name: \"open\n", "never closed"},
+      {"env: {RANK: 0}", "env.RANK is set by ddpd"},
+      {"env: [A=1]", "env must be a map"},
+      {"workdir: nowhere", R"("/usr/nowhere" is not a folder)"},
+      {"---\nname: second", "job.yaml:3: a second YAML document"},
+      {"version: 2", "version must be 1"},
+      {"name: caf\xE9", "is not UTF-8"},
+  };
+  for (const auto& [text, message] : cases)
+    EXPECT_THAT(refusal_of("command: sh\n" + text), HasSubstr(message));
+  EXPECT_THAT(refusal_of("name: a"), HasSubstr("has no command"));
+  EXPECT_THAT(refusal_of("command: []"), HasSubstr("names no program"));
+  EXPECT_THAT(refusal_of("command: [no-such-program]"),
+              HasSubstr(R"("no-such-program" was not found on PATH)"));
+  EXPECT_THAT(refusal_of("command: [sh train.sh]"), HasSubstr("each word is an item of its own"));
+  EXPECT_THAT(refusal_of("command: torchrun train.py"), HasSubstr("starts torchrun"));
+  EXPECT_THAT(refusal_of(std::string("\xFF\xFE"
+                                     "c\0",
+                                     4)),
+              HasSubstr("UTF-16"));
+}
+
+TEST(JobReader, BombsAreRefused) {
+  EXPECT_THAT(refusal_of("command: " + std::string(100'000, '[')),
+              HasSubstr("nested more than 32"));
+  std::string repeated = "name: &a " + std::string(100'000, 'x') + "\ncommand: [sh";
+  for (int i = 0; i < 1000; ++i) repeated += ", *a";
+  EXPECT_THAT(refusal_of(repeated + "]"), HasSubstr("larger than 1 MiB"));
+  EXPECT_THAT(refusal_of("command: &a [*a]"), HasSubstr("refers to the value that holds it"));
+}
+
+TEST(JobReader, OverridesReachIntoMapsAndAreCheckedLikeTheFile) {
+  const JobSpec job =
+      job_of("command: sh\nhook: powersgd\nrestart: {backoff: 5}",
+             {"hook.rank=2", "restart.max=3", "env.A.B=x: #1", "metrics.listen=[::1]:9"});
+  EXPECT_EQ(job.plan.integer("rank"), 2);
+  EXPECT_EQ(job.restart.max, 3);
+  EXPECT_EQ(job.restart.backoff, std::chrono::seconds(5));
+  EXPECT_EQ(job.env.at("A.B"), "x: #1");
+  EXPECT_EQ(job.metrics.listen, (Address{"::1", 9}));
+  EXPECT_THAT(refusal_of("command: sh", {"hook=fp61"}),
+              HasSubstr("--set hook: hook \"fp61\" is unknown"));
+  EXPECT_THAT(refusal_of("command: sh", {"hook"}), HasSubstr("write KEY=VALUE"));
+}
+
+TEST(JobWriter, TheResolvedJobReadsBackAsItself) {
+  const JobSpec job = job_of(R"(
+name: "a \"b\"\n\u00e9"
+command: [sh, -c, "x: #\t", 007]
+env: {"null": "~", "<<x": ""}
+hook: {name: python, function: "a.b:c", state: "a:S", state_args: {n: 4, s: "4", r: 0.5, t: true, z: null}}
+stop_grace: 0.25)");
+  EXPECT_EQ(job.plan.text("state_args"), R"({"n":4,"r":0.5,"s":"4","t":true,"z":null})");
+  const JobSpec again = job_of(to_yaml(job));
+  EXPECT_EQ(std::tie(again.name, again.command, again.env, again.plan.options, again.stop_grace),
+            std::tie(job.name, job.command, job.env, job.plan.options, job.stop_grace));
+}
+
+TEST(JobReader, DamagedFilesAreReadOrRefusedWithAPlace) {
+  const std::string clean =
+      "command: [sh, 'a b']\nenv: &e {A: 1}\nhook:\n  name: powersgd\n  rank: 2\nstop_grace: 1m\n";
+  constexpr std::string_view kAlphabet = "[]{}:,-&*!|>'\"#%?\n\t e";
+  std::mt19937 random(2);
+  for (int trial = 0; trial < 3000; ++trial) {
+    std::string text = clean;
+    for (int edit = 0; edit < 3; ++edit) {
+      text.replace(random() % text.size(), random() % 2, 1, kAlphabet[random() % kAlphabet.size()]);
+    }
+    ASSERT_THAT(refusal_of(text), testing::AnyOf("accepted", testing::StartsWith("job.yaml:")))
+        << text;
+  }
+}
+
+}  // namespace
+}  // namespace ddpd::config

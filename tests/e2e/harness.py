@@ -1,0 +1,200 @@
+"""Starts real daemons, and reads what they leave behind."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[2]
+SCRIPTS = Path(__file__).resolve().parent / "scripts"
+EXAMPLES = ROOT / "config" / "examples"
+DDPD = Path(shutil.which("ddpd") or "ddpd")
+BUILD = DDPD.parent.parent
+DEADLINE = 240  # seconds; only a failing test waits this long
+
+_SAMPLE = re.compile(r"(\w+)(?:\{(.*)\})? (\S+)")
+_LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
+_HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def wait_for(condition, what, timeout=60):
+    """Returns the first true result of `condition`."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def http_get(url, timeout=30):
+    with _HTTP.open(url, timeout=timeout) as response:
+        return response.read().decode()
+
+
+def user_environment(**extra):
+    """As in a user's shell: nothing of the tests' own set-up, nor of a batch system around them."""
+    hidden = ("PYTHON", "SLURM_", "OMP_", "DDPD_", "NOTIFY_SOCKET", "WATCHDOG_")
+    return {k: v for k, v in os.environ.items() if not k.startswith(hidden)} | extra
+
+
+def ddpd(*arguments, **options):
+    options.setdefault("env", user_environment())
+    return subprocess.run(
+        [DDPD, *map(str, arguments)], capture_output=True, text=True, timeout=DEADLINE, **options
+    )
+
+
+def torchrun(ranks, *command, **options):
+    launch = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", *map(str, command)]
+    options |= {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(launch, env=user_environment(OMP_NUM_THREADS="1"), **options) as process:
+        try:
+            output, errors = process.communicate(timeout=DEADLINE)
+        finally:
+            process.terminate()  # killing it would leave its workers behind
+    assert process.returncode == 0, errors
+    return output
+
+
+def script(name, *arguments):
+    return [sys.executable, str(SCRIPTS / name), *map(str, arguments)]
+
+
+def python(code):
+    return [sys.executable, "-c", code]
+
+
+def shell(code):
+    return ["bash", "-c", code]
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Metrics:
+    """A page in Prometheus's text format."""
+
+    def __init__(self, text):
+        self.text = text
+        self.samples = {}
+        for line in text.splitlines():
+            if line.startswith("#"):
+                continue
+            name, labels, value = _SAMPLE.fullmatch(line).groups()
+            pairs = _LABEL.findall(labels or "")
+            key = name, frozenset((k, json.loads(f'"{v}"', strict=False)) for k, v in pairs)
+            assert key not in self.samples, f"duplicate series: {line}"
+            self.samples[key] = float(value)
+
+    def select(self, metric, /, **labels):
+        wanted = {(k, str(v)) for k, v in labels.items()}
+        return [(dict(k), v) for (n, k), v in self.samples.items() if n == metric and wanted <= k]
+
+    def sum(self, metric, /, **labels):
+        return sum(value for _, value in self.select(metric, **labels))
+
+    def mean(self, histogram, /, **labels):
+        return self.sum(f"{histogram}_sum", **labels) / self.sum(f"{histogram}_count", **labels)
+
+    def hook_calls(self, **labels):
+        return self.sum("ddpd_hook_duration_seconds_count", **labels)
+
+    def hook_labels(self, label, **labels):
+        series = self.select("ddpd_hook_duration_seconds_count", **labels)
+        return {found[label] for found, count in series if count > 0}
+
+
+class RunFolder:
+    def __init__(self, path):
+        self.path = path
+
+    def events(self, kind):
+        file = self.path / "node-0" / "events.jsonl"
+        lines = file.read_text().split("\n")[:-1] if file.exists() else []
+        return [event for event in map(json.loads, lines) if event["event"] == kind]
+
+    def pid_of(self, rank):
+        def find():
+            return [e["pid"] for e in self.events("process_started") if e["rank"] == str(rank)]
+
+        return wait_for(find, f"rank {rank} to start")[-1]
+
+    def log(self, rank, attempt=0):
+        file = self.path / "logs" / f"attempt-{attempt}" / f"rank-{rank}.log"
+        return file.read_bytes().decode(errors="replace") if file.exists() else ""
+
+    def wait_for_log(self, text, ranks, attempt=0):
+        wait_for(lambda: all(text in self.log(r, attempt) for r in ranks), repr(text), DEADLINE)
+
+    @property
+    def metrics(self):
+        return Metrics((self.path / "node-0" / "metrics.prom").read_text())
+
+    @property
+    def report(self):
+        result = ddpd("report", self.path, "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+
+class Daemon:
+    """A ddpd process, with its console in files."""
+
+    def __init__(self, folder, arguments, prefix=(), **options):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = folder
+        with open(folder / "out", "wb") as out, open(folder / "err", "wb") as err:
+            defaults = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
+            options = defaults | {"env": user_environment(), "start_new_session": True} | options
+            self.process = subprocess.Popen([*prefix, DDPD, *arguments], **options)
+
+    @property
+    def stdout(self):
+        return (self.folder / "out").read_text(errors="replace")
+
+    @property
+    def stderr(self):
+        return (self.folder / "err").read_text(errors="replace")
+
+    @property
+    def address(self):
+        found = wait_for(lambda: re.search(r"http://(\S+)/metrics", self.stderr), "the address")
+        return found[1]
+
+    def scrape(self):
+        return Metrics(http_get(f"http://{self.address}/metrics"))
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def wait(self, expected=0):
+        code = self.process.wait(DEADLINE)
+        assert code == expected, f"exit code {code}\n{self.stdout[-3000:]}\n{self.stderr[-6000:]}"
+        return self
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Run(Daemon, RunFolder):
+    """One `ddpd run` of a job in its own folder. JSON is YAML too."""
+
+    def __init__(self, folder, job, **options):
+        folder.mkdir(parents=True, exist_ok=True)
+        file = folder / "job.yaml"
+        file.write_text(json.dumps({"metrics": {"listen": "127.0.0.1:0"}} | job))
+        RunFolder.__init__(self, folder / "ddpd-runs" / "latest")
+        Daemon.__init__(self, folder, ["run", file], **options)

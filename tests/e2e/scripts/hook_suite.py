@@ -1,0 +1,94 @@
+"""Feeds chosen gradients to each hook of a JSON map {label: hook}, and saves what comes out.
+
+One launch serves all hooks: a model takes its plan from the variables that the daemon sets, and
+this script rewrites those between models.
+"""
+
+import json
+import os
+import random
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+from common import generator
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+DTYPES = [torch.float32, torch.float64, torch.half, torch.bfloat16]
+SHAPES = [(1,), (0, 3), (7,), (1001,), (33, 65), (16, 3, 3, 5), (129, 257)]
+STEPS = ["first", "rebuilt", "zeros", "empty_on_one", "empty_on_all", "overflow", "recovered"]
+LARGE = (700, 801)  # several chunks of shared memory, and several pieces for a server
+
+
+class Probe(nn.Module):
+    """Its loss is linear, so its gradients are whatever forward() draws."""
+
+    def __init__(self, dtypes, shapes):
+        super().__init__()
+        self.dense = nn.ParameterList(torch.zeros(s, dtype=t) for t in dtypes for s in shapes)
+        # Gloo cannot add sparse float16, so plain DDP and the stock hook get that table dense.
+        native = os.environ.get("DDPD_HOOK", "python") != "python"
+        self.sparse = nn.ModuleList(
+            nn.Embedding(50, 5, sparse=native or t != torch.half, dtype=t) for t in dtypes
+        )
+
+    def forward(self, step, number):
+        draw = generator(number)
+        last = dist.get_rank() == dist.get_world_size() - 1
+        factor = 0 if step == "zeros" else torch.inf if step == "overflow" and last else 1
+        loss = 0
+        for parameter in self.dense:
+            rows = torch.randn(len(parameter), 1, generator=draw)
+            gradient = rows * torch.randn(parameter.shape[1:].numel(), generator=draw)
+            gradient.view(-1)[: None if factor == 0 else 1] *= factor
+            loss = loss + (parameter * gradient.view(parameter.shape).to(parameter.dtype)).sum()
+        for table in self.sparse:
+            empty = step == "empty_on_all" or (step == "empty_on_one" and last)
+            rows = torch.randint(20, (0 if empty else 15 + dist.get_rank(),), generator=draw)
+            # Small whole numbers, so that duplicate rows add up exactly in every type.
+            values = torch.randint(-3, 4, (len(rows), 5), generator=draw) * factor
+            loss = loss + (table(rows) * values.to(table.weight.dtype)).sum()
+        return loss
+
+
+def gradients_after(model, step, number):
+    model.zero_grad()
+    model(step, number).backward()
+    found = {name: parameter.grad.clone() for name, parameter in model.module.named_parameters()}
+    return {name: g.coalesce() if g.is_sparse else g for name, g in found.items()}
+
+
+def every_kind_of_step(label):
+    module = type(label, (Probe,), {})(DTYPES, SHAPES)
+    module.dense.append(torch.zeros(LARGE))
+    delays = random.Random(dist.get_rank())
+    for parameter in module.dense[::4]:
+        parameter.register_hook(lambda _: time.sleep(delays.random() * 0.002))
+    model = DistributedDataParallel(module, bucket_cap_mb=0.002)
+    return {step: gradients_after(model, step, number) for number, step in enumerate(STEPS)}
+
+
+def uneven_steps(by_initial_size):
+    model = DistributedDataParallel(Probe(DTYPES[:1], SHAPES), bucket_cap_mb=0.002)
+    with model.join(divide_by_initial_world_size=by_initial_size):
+        return {n: gradients_after(model, "first", n) for n in range(4 - dist.get_rank())}
+
+
+dist.init_process_group("gloo")
+results = {}
+for label, hook in json.loads(sys.argv[1]).items():
+    print(label)
+    for variable in [name for name in os.environ if name.startswith("DDPD_HOOK")]:
+        del os.environ[variable]
+    for option, value in hook.items():
+        os.environ["DDPD_HOOK" if option == "name" else f"DDPD_HOOK_OPTION_{option}"] = str(value)
+    results[label] = {
+        "steps": every_kind_of_step(label),
+        "join_initial": uneven_steps(True),
+        "join_active": uneven_steps(False),
+    }
+torch.save(results, f"gradients-{dist.get_rank()}.pt")
+dist.barrier()
+dist.destroy_process_group()

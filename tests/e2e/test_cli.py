@@ -1,0 +1,134 @@
+"""The commands that start nothing, and the run's folder."""
+
+import json
+import re
+import stat
+import statistics
+
+import pytest
+
+from harness import EXAMPLES, ROOT, ddpd, python, shell, user_environment
+
+
+@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)
+def test_the_examples_are_valid(example):
+    result = ddpd("check", example)
+    assert result.returncode == 0, result.stderr
+    assert "world size 2" in result.stdout
+
+
+def test_check_prints_the_resolved_job_but_no_secret(tmp_path):
+    job = tmp_path / "resnet.yaml"
+    job.write_text("command: sh -c 'a b'\nenv: {TOKEN: hunter2}\nhook: powersgd\n")
+    shown = ddpd("check", job, "--set", "hook.rank=7", "--set", "workers_per_node=3").stdout
+    for expected in ("resnet", "sh -c 'a b'", "0-2 on this node", "rank=7", "TOKEN", ":9477"):
+        assert expected in shown
+    assert "hunter2" not in shown
+    assert list(tmp_path.iterdir()) == [job]
+
+
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_a_bad_job_exits_2_before_anything_starts(tmp_path, command):
+    job = tmp_path / "job.yaml"
+    job.write_text("command: [touch, started]\nhook: fp61\n")
+    result = ddpd(command, job)
+    assert result.returncode == 2
+    assert f'{job}:2: hook "fp61" is unknown; did you mean "fp16"?' in result.stderr
+    assert list(tmp_path.iterdir()) == [job]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "SUBCOMMANDS"),
+        (["run"], "JOB.yaml is required"),
+        (["rnu"], "rnu"),
+        (["check", "absent.yaml"], "cannot read absent.yaml: No such file"),
+        (["check", "/dev/zero"], "the limit is 1 MiB"),
+        (["report", "."], "is not a run's folder"),
+    ],
+)
+def test_bad_usage_exits_2(tmp_path, arguments, message):
+    result = ddpd(*arguments, cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize("variable", ["SLURM_STEP_NUM_TASKS", "SLURM_JOB_NUM_NODES"])
+def test_several_slurm_tasks_are_refused_and_not_run_as_separate_jobs(variable):
+    result = ddpd("check", EXAMPLES / "digits.yaml", env=user_environment(**{variable: "2"}))
+    assert result.returncode == 2
+    assert f'{variable} is "2"' in result.stderr
+
+
+def test_every_hook_and_option_is_listed_and_documented():
+    listing = ddpd("hooks").stdout
+    manual = (ROOT / "docs" / "hooks.md").read_text()
+    assert "allreduce (lossless)" in listing
+    assert "rank: 1 to 256 (default 4)" in listing
+    for name in re.findall(r"^(?:    )?(\w+)(?: \(|:)", listing, re.MULTILINE):
+        assert f"`{name}`" in manual
+
+
+def test_the_daemon_does_not_load_libtorch(start):
+    run = start(shell("echo up; sleep 60"))
+    run.wait_for_log("up", [0])
+    with open(f"/proc/{run.process.pid}/maps") as maps:
+        libraries = maps.read()
+    assert "libprometheus-cpp" in libraries
+    assert "libtorch" not in libraries
+
+
+def test_the_stored_job_is_private_and_runs_again(start):
+    run = start(shell('echo "$TOKEN"'), name="../a\nb", env={"TOKEN": "007"}).wait()
+    first = run.path.resolve()
+    assert first.parent == run.folder / "ddpd-runs"
+    assert stat.S_IMODE((first / "job.yaml").stat().st_mode) == 0o600
+    assert not (first / "node-0" / "targets.json").exists()
+
+    assert ddpd("run", first / "job.yaml", cwd="/").stdout == "[rank 0] 007\n"
+    assert run.path.resolve() != first
+    assert run.report["name"] == "../a\nb"
+
+
+SPANS = """
+import ddpd, json, os, time
+taken = []
+for n in range(1, 6):
+    before = time.monotonic()
+    ddpd.record_start("io", n, "nap")
+    time.sleep(0.01 * n * (1 + int(os.environ["RANK"])))
+    ddpd.record_end("io", n)
+    taken.append(time.monotonic() - before)
+print(json.dumps(taken))
+"""
+
+
+def test_the_report_has_each_spans_statistics_per_rank_and_overall(start):
+    run = start(python(SPANS), workers=2).wait()
+    taken = [json.loads(run.log(rank)) for rank in (0, 1)]
+    (span,) = run.report["spans"]
+    assert span["labels"] == {"type": "io", "name": "nap"}
+    for found, times in ((span["ranks"]["1"], taken[1]), (span["overall"], taken[0] + taken[1])):
+        assert found["count"] == len(times)
+        expected = [min(times), max(times), statistics.mean(times), statistics.stdev(times)]
+        measured = [found[key] for key in ("min", "max", "mean", "stddev")]
+        assert measured == pytest.approx(expected, abs=0.005)
+        assert found["variance"] == pytest.approx(found["stddev"] ** 2)
+        assert found["min"] < found["p50"] < found["p99"] <= found["max"]
+
+    table = run.stdout[run.stdout.index("  rank  count") :]
+    assert re.search(r"span type=io name=nap\n  0 +5 .*\n  1 +5 .*\n  all +10 ", table)
+    assert ddpd("report", run.folder / "ddpd-runs").stdout.endswith(table)
+
+
+def test_the_report_reads_a_cut_off_run_and_names_damage(start):
+    run = start(["true"]).wait()
+    events = run.path / "node-0" / "events.jsonl"
+    events.write_text(events.read_text()[:-10])
+    assert run.report["exit_code"] is None
+
+    events.write_text('{"format": 2}\n')
+    result = ddpd("report", run.path)
+    assert result.returncode == 2
+    assert "events.jsonl:1: cannot be read: it has format 2" in result.stderr
