@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+import psutil
+
 from jobs import PROGRAMS, job, microbenchmark
 from table import row, spread, verdict
 
@@ -44,7 +46,9 @@ def launcher() -> None:
             assert peer.stdout
             times["peer"].append((_last_start_ns(peer.stdout, 2) - launched) / 1e9)
             memory["peer"] = _mebibytes(peer.pid)
-            peer.terminate()
+            # torchrun can miss a SIGTERM that comes this early.
+            for process in [peer, *psutil.Process(peer.pid).children()]:
+                process.kill()
 
     theirs, ours = (statistics.median(times[name]) for name in ("peer", "ours"))
     cells = spread(times["peer"]), spread(times["ours"]), f"{theirs / ours:.0f}x"

@@ -22,7 +22,7 @@ class PlainDDP(DistributedDataParallel):
 
 
 for _name, _method in vars(DistributedDataParallel).items():
-    if getattr(_method, "__code__", None) and "ddpd" in Path(_method.__code__.co_filename).parts:
+    if getattr(_method, "__globals__", {}).get("__name__") == "ddpd._attach":
         setattr(PlainDDP, _name, _method.__wrapped__)
 
 
