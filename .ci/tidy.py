@@ -1,6 +1,6 @@
 """Runs clang-tidy on every translation unit of a GCC build, and remembers those that passed.
 
-A unit is checked again when its command, its preprocessed text with comments, or .clang-tidy changes.
+A unit is checked again if its command, its preprocessed text with comments or .clang-tidy changes.
 """
 
 from __future__ import annotations

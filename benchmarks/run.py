@@ -16,6 +16,7 @@ SUITES = {
         training.sparse,
         training.link,
         training.rpc,
+        training.memory,
         training.overhead,
         monitoring.span,
         monitoring.scrape,

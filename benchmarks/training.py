@@ -30,7 +30,7 @@ def step() -> None:
         ("large", 4, 1),
     ):
         contestants = {"peer": "plain", "ours": SHM, "bound": {"name": "noop"}}
-        arguments = ["steps.py", workload, 11, 9 if workload == "small" else 3]
+        arguments = ["steps.py", workload, 42 // ranks, 9 if workload == "small" else 3]
         times = contest(arguments, contestants, {"shm_dense_allreduce"}, ranks)["times"]
         note = f"; noop {statistics.median(times['bound']) * 1e3:.3g} ms"
         speed_up(
@@ -55,7 +55,7 @@ def link() -> None:
     if os.geteuid() != 0 or not shutil.which("tc"):
         row("Two hosts", "skipped: making them needs root and iproute2", "", "", "", "")
         return
-    hooks: dict[str, Any] = {name: {"name": name} for name in ("int8", "fp16", "allreduce")}
+    hooks: dict[str, Any] = {name: {"name": name} for name in ("int8", "fp16", "allreduce", "noop")}
     hooks["powersgd"] = {"name": "powersgd", "rank": 4, "start_step": 0}
     contestants = {"plain DDP": "plain", "stock fp16": "stock fp16"} | hooks
     result = contest(
@@ -72,6 +72,7 @@ def link() -> None:
             raise RuntimeError(f"{hook} put {sent:.0f} bytes on the link, not {share} of the whole")
         note = f"; {sent / 1e6:.3g} MB on the link, peer {result['bytes'][peer] / 1e6:.3g}"
         times = result["times"]
+        note += f"; noop {statistics.median(times['noop']) * 1e3:.3g} ms"
         speed_up(f"Step, large, 1 Gbit/s, `{hook}`", peer, times[peer], times[hook], target, note)
 
 
@@ -81,11 +82,32 @@ def rpc() -> None:
         ("dense, 1 MiB", 1, 20),
         ("sparse", "sparse", 3),
     ):
-        contestants = {"peer": "torch rpc", "ours": {"name": "rpc"}, "gloo": "gloo"}
         op = "rpc_sparse" if size == "sparse" else "rpc_dense"
-        times = contest(["averages.py", size, 15, repeats], contestants, {op})["times"]
-        note = f"; Gloo {statistics.median(times['gloo']) * 1e3:.3g} ms"
-        speed_up(f"`rpc`, {what}", "torch.distributed.rpc", times["peer"], times["ours"], 2, note)
+        for peer, transport, place in (
+            ("torch rpc", "auto", "one host"),
+            ("torch rpc tcp", "process_group", "over TCP"),
+        ):
+            contestants = {"peer": peer, "ours": {"name": "rpc", "transport": transport}}
+            times = contest(["averages.py", size, 15, repeats], contestants, {op})["times"]
+            work = f"`rpc`, {what}, {place}"
+            speed_up(work, "torch.distributed.rpc", times["peer"], times["ours"], 2)
+
+
+def memory() -> None:
+    for mebibytes in (64, 256):
+        found = {}
+        for name, hook in (("peer", "plain"), ("ours", SHM)):
+            ops = {"shm_dense_allreduce"} if name == "ours" else set()
+            found[name] = contest(["memory.py", mebibytes], {name: hook}, ops)
+        cells = (f"{found[name]['peak']:.0f} MiB" for name in ("peer", "ours"))
+        result = f"transport's buffers {found['ours']['buffers']:.1f} MiB"
+        row(
+            f"A worker's peak memory, {mebibytes} MiB of gradients",
+            "plain DDP",
+            *cells,
+            result,
+            "flat",
+        )
 
 
 def overhead() -> None:

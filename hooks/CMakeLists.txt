@@ -3,7 +3,7 @@ add_library(ddpd_catalog STATIC catalog/plan.cpp)
 # Kernels, the shared-memory transport and the algorithms on top of a Transport: no libtorch.
 add_library(ddpd_numerics STATIC
   algorithms/error_feedback.cpp algorithms/int8_sum.cpp algorithms/low_rank_sum.cpp
-  algorithms/sparse_rows.cpp kernels/dispatch.cpp
+  algorithms/sparse_rows.cpp kernels/dispatch.cpp server/parcels.cpp
   transport/barrier.cpp transport/shared_memory.cpp transport/shm_transport.cpp)
 target_compile_options(ddpd_numerics PRIVATE -ffp-contract=off)
 target_link_libraries(ddpd_numerics PUBLIC Threads::Threads)

@@ -29,8 +29,8 @@ def contestant(hook: Any, source: torch.Tensor) -> Work:
         return lambda: dist.all_reduce(source.clone().div_(size))
     if hook == "gloo":
         return lambda: dist.all_reduce(source.div_(size))
-    if hook == "torch rpc":
-        return torch_rpc_peer.averaging(source)
+    if hook in ("torch rpc", "torch rpc tcp"):
+        return torch_rpc_peer.averaging(source, tcp_only=hook.endswith("tcp"))
     if not source.is_sparse:
         return hook_alone(hooked(nn.ParameterList([source.clone()]), hook))
     model = hooked(nn.Embedding(TABLE, WIDTH, sparse=True), hook)

@@ -1,6 +1,7 @@
-"""The peer of the rpc hook: a parameter server on torch.distributed.rpc, with its default options.
+"""The peer of the rpc hook: a parameter server on torch.distributed.rpc.
 
-Rank 0 starts the server, which is this file as a program.
+With its default options it uses shared memory within a host. Rank 0 starts the server, which
+is this file as a program.
 """
 
 from __future__ import annotations
@@ -38,17 +39,21 @@ def average(gradient: torch.Tensor, ranks: int) -> torch.futures.Future[torch.Te
     return future
 
 
-def _join(name: str, rank: int, ranks: int) -> None:
-    options = rpc.TensorPipeRpcBackendOptions(init_method=Path("rpc-store").absolute().as_uri())
+def _join(name: str, rank: int, ranks: int, tcp_only: bool) -> None:
+    options = rpc.TensorPipeRpcBackendOptions(
+        init_method=Path("rpc-store").absolute().as_uri(),
+        _transports=["uv"] if tcp_only else None,
+        _channels=["basic"] if tcp_only else None,
+    )
     rpc.init_rpc(name, rank=rank, world_size=ranks + 1, rpc_backend_options=options)
 
 
-def averaging(source: torch.Tensor) -> Callable[[], object]:
+def averaging(source: torch.Tensor, tcp_only: bool) -> Callable[[], object]:
     global _server
     rank, ranks = dist.get_rank(), dist.get_world_size()
     if rank == 0:
-        _server = subprocess.Popen([sys.executable, __file__, str(ranks)])
-    _join(f"worker{rank}", rank, ranks)
+        _server = subprocess.Popen([sys.executable, __file__, str(ranks), str(tcp_only)])
+    _join(f"worker{rank}", rank, ranks, tcp_only)
 
     def work() -> object:
         gradient = source.clone() if source.is_sparse else source
@@ -65,5 +70,5 @@ def shut_down() -> None:
 
 
 if __name__ == "__main__":
-    _join("server", int(sys.argv[1]), int(sys.argv[1]))
+    _join("server", int(sys.argv[1]), int(sys.argv[1]), sys.argv[2] == "True")
     rpc.shutdown()

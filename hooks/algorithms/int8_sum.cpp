@@ -11,42 +11,61 @@ Compression Int8Sum::sum(Transport& transport, std::span<float> gradient, float 
   const size_t me = transport.rank();
   const auto blocks =
       blocks_.take<Int8Block>((gradient.size() + Int8Block::kSize - 1) / Int8Block::kSize);
-  const auto first_of = [&](size_t owner) { return blocks.size() * owner / ranks; };
-  const auto slice_of = [&](size_t owner) {
-    return blocks.subspan(first_of(owner), first_of(owner + 1) - first_of(owner));
+  const size_t chunks = (blocks.size() + (ranks * kSliceBlocks) - 1) / (ranks * kSliceBlocks);
+  const auto first_of = [&](size_t chunk, size_t owner) {
+    return blocks.size() * ((chunk * ranks) + owner) / (chunks * ranks);
+  };
+  const auto slice_of = [&](size_t chunk, size_t owner) {
+    return blocks.subspan(first_of(chunk, owner),
+                          first_of(chunk, owner + 1) - first_of(chunk, owner));
+  };
+  const auto offset_of = [&](size_t chunk, size_t owner) {
+    return std::min(first_of(chunk, owner) * Int8Block::kSize, gradient.size());
+  };
+  const size_t longest_slice = chunks == 0 ? 0 : (blocks.size() / (chunks * ranks)) + 1;
+  const auto received = received_.take<Int8Block>(chunks * (ranks - 1) * longest_slice);
+  const auto inbox_of = [&](size_t chunk, size_t peer) {
+    const size_t place = (chunk * (ranks - 1)) + (peer < me ? peer : peer - 1);
+    return received.subspan(place * longest_slice, slice_of(chunk, me).size());
   };
 
   Compression result{.sent_bytes = blocks.size_bytes()};
-  const auto quantize = [&](size_t owner, size_t other_count) {
-    const size_t begin = std::min(first_of(owner) * Int8Block::kSize, gradient.size());
-    const size_t end = std::min(first_of(owner + 1) * Int8Block::kSize, gradient.size());
-    const Loss loss =
-        run.quantize(slice_of(owner).data(), gradient.data() + begin, scale,
-                     residual.data() + begin, others_.data(), other_count, end - begin);
+  const auto quantize = [&](size_t chunk, size_t owner, size_t other_count) {
+    const size_t begin = offset_of(chunk, owner);
+    const Loss loss = run.quantize(slice_of(chunk, owner).data(), gradient.data() + begin, scale,
+                                   residual.data() + begin, others_.data(), other_count,
+                                   offset_of(chunk, owner + 1) - begin);
     result.loss.whole += loss.whole;
     result.loss.lost += loss.lost;
   };
 
-  const size_t owned = slice_of(me).size();
-  const auto received = received_.take<Int8Block>(owned * (ranks - 1));
   out_.resize(ranks);
   in_.resize(ranks);
-  others_.clear();
-  for (size_t peer = 0; peer < ranks; ++peer) {
-    if (peer == me) continue;
-    quantize(peer, 0);
-    const auto inbox = received.subspan(others_.size() * owned, owned);
-    others_.push_back(inbox.data());
-    out_[peer] = std::as_bytes(slice_of(peer));
-    in_[peer] = std::as_writable_bytes(inbox);
+  for (size_t chunk = 0; chunk < chunks; ++chunk) {
+    for (size_t peer = 0; peer < ranks; ++peer) {
+      if (peer == me) continue;
+      quantize(chunk, peer, 0);
+      out_[peer] = std::as_bytes(slice_of(chunk, peer));
+      in_[peer] = std::as_writable_bytes(inbox_of(chunk, peer));
+    }
+    transport.start_exchange(out_, in_);
   }
-  transport.exchange(out_, in_);
-
-  quantize(me, others_.size());
-  for (size_t owner = 0; owner < ranks; ++owner)
-    in_[owner] = std::as_writable_bytes(slice_of(owner));
-  transport.gather(in_[me], in_);
-  result.is_finite = run.dequantize(gradient.data(), blocks.data(), gradient.size());
+  for (size_t chunk = 0; chunk < chunks; ++chunk) {
+    transport.finish();
+    others_.clear();
+    for (size_t peer = 0; peer < ranks; ++peer) {
+      if (peer != me) others_.push_back(inbox_of(chunk, peer).data());
+      in_[peer] = std::as_writable_bytes(slice_of(chunk, peer));
+    }
+    quantize(chunk, me, others_.size());
+    transport.start_gather(in_[me], in_);
+  }
+  for (size_t chunk = 0; chunk < chunks; ++chunk) {
+    transport.finish();
+    const size_t begin = offset_of(chunk, 0);
+    result.is_finite &= run.dequantize(gradient.data() + begin, slice_of(chunk, 0).data(),
+                                       offset_of(chunk, ranks) - begin);
+  }
   return result;
 }
 

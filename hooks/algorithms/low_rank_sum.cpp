@@ -61,8 +61,13 @@ Compression LowRankSum::sum(Transport& transport, std::span<float> gradient, flo
   double squares = 0;
   for (const Matrix& matrix : matrices_) {
     refresh(*matrix.start, matrix.columns);
-    squares += multiply(matrix, &gradient[matrix.offset], scale, &residual[matrix.offset],
-                        &first[matrix.p_offset]);
+    for_column_groups(matrix, &first[matrix.p_offset], matrix.start->data(),
+                      [&](bool is_first, Factor p, Factor q) {
+                        const double found =
+                            run.project(&residual[matrix.offset],
+                                        is_first ? &gradient[matrix.offset] : nullptr, scale, p, q);
+                        if (is_first) squares += found;
+                      });
   }
   transport.sum(kFloat, first.data(), first.size(), 1);
   for (const Whole& whole : wholes_)
@@ -72,14 +77,19 @@ Compression LowRankSum::sum(Transport& transport, std::span<float> gradient, flo
 
   for (const Matrix& matrix : matrices_) {
     orthonormalise(first.subspan(matrix.p_offset, options_.rank * matrix.rows), matrix.rows);
-    multiply_transposed(matrix, &residual[matrix.offset], &first[matrix.p_offset],
-                        &own_second[matrix.q_offset]);
+    for_column_groups(matrix, &first[matrix.p_offset], &own_second[matrix.q_offset],
+                      [&](bool /*is_first*/, Factor p, Factor q) {
+                        run.project_back(&residual[matrix.offset], p, q);
+                      });
   }
   std::ranges::copy(own_second, second.begin());
   transport.sum(kFloat, second.data(), second.size(), 1);
   for (const Matrix& matrix : matrices_) {
-    expand(matrix, &first[matrix.p_offset], &second[matrix.q_offset], &own_second[matrix.q_offset],
-           &gradient[matrix.offset], &residual[matrix.offset]);
+    for_column_groups(matrix, &first[matrix.p_offset], &second[matrix.q_offset],
+                      [&](bool is_first, Factor p, Factor q) {
+                        run.expand(&gradient[matrix.offset], !is_first, &residual[matrix.offset], p,
+                                   q, &own_second[q.data - second.data()]);
+                      });
     std::copy_n(&second[matrix.q_offset], matrix.start->size(), matrix.start->begin());
   }
   result.is_finite = result.is_finite && all_finite(second);
@@ -125,55 +135,12 @@ void LowRankSum::refresh(std::vector<float>& start, size_t columns) {
   }
 }
 
-// M += gradient × scale, and P = M Q, in one pass over memory. Returns M's sum of squares.
-double LowRankSum::multiply(const Matrix& matrix, const float* gradient, float scale, float* m,
-                            float* p) const {
-  const Kernels& run = kernels();
-  double squares = 0;
-  for (size_t i = 0; i < matrix.rows; ++i) {
-    float* row = m + (i * matrix.columns);
-    const std::array terms{Term{row, 1}, Term{gradient + (i * matrix.columns), scale}};
-    run.sum(kFloat, row, nullptr, terms.data(), terms.size(), matrix.columns);
-    squares += run.dot(row, row, matrix.columns);
-    for (size_t k = 0; k < options_.rank; ++k) {
-      p[(k * matrix.rows) + i] = run.dot(row, &(*matrix.start)[k * matrix.columns], matrix.columns);
-    }
-  }
-  return squares;
-}
-
-// Q = Mᵀ P, from a few rows of M at a time, which stay in the cache for all columns of P.
-void LowRankSum::multiply_transposed(const Matrix& matrix, const float* m, const float* p,
-                                     float* q) const {
-  constexpr size_t kRowsAtOnce = 4;
-  std::fill_n(q, options_.rank * matrix.columns, 0.0F);
-  std::array<Term, kRowsAtOnce + 1> terms{};
-  for (size_t first = 0; first < matrix.rows; first += kRowsAtOnce) {
-    const size_t rows = std::min(kRowsAtOnce, matrix.rows - first);
-    for (size_t k = 0; k < options_.rank; ++k) {
-      float* column = q + (k * matrix.columns);
-      terms[0] = {column, 1};
-      for (size_t i = 0; i < rows; ++i)
-        terms[i + 1] = {m + ((first + i) * matrix.columns), p[(k * matrix.rows) + first + i]};
-      kernels().sum(kFloat, column, nullptr, terms.data(), rows + 1, matrix.columns);
-    }
-  }
-}
-
-// gradient = P Qᵀ, and M -= P (this rank's Q)ᵀ.
-void LowRankSum::expand(const Matrix& matrix, const float* p, const float* q, const float* own_q,
-                        float* gradient, float* m) {
-  const Kernels& run = kernels();
-  const size_t rank = options_.rank;
-  terms_.resize(rank + 1);
-  for (size_t i = 0; i < matrix.rows; ++i) {
-    for (size_t k = 0; k < rank; ++k)
-      terms_[k] = {q + (k * matrix.columns), p[(k * matrix.rows) + i]};
-    run.sum(kFloat, gradient + (i * matrix.columns), nullptr, terms_.data(), rank, matrix.columns);
-    float* row = m + (i * matrix.columns);
-    for (size_t k = 0; k < rank; ++k) terms_[k] = {own_q + (k * matrix.columns), -terms_[k].scale};
-    terms_[rank] = {row, 1};
-    run.sum(kFloat, row, nullptr, terms_.data(), rank + 1, matrix.columns);
+template <typename Use>
+void LowRankSum::for_column_groups(const Matrix& matrix, float* p, float* q, const Use& use) const {
+  for (size_t first = 0; first < options_.rank; first += Factor::kMostColumns) {
+    const size_t columns = std::min(Factor::kMostColumns, options_.rank - first);
+    use(first == 0, Factor{p + (first * matrix.rows), matrix.rows, columns},
+        Factor{q + (first * matrix.columns), matrix.columns, columns});
   }
 }
 

@@ -46,18 +46,14 @@ class LowRankSum final : public Compressor {
 
   std::pair<size_t, size_t> lay_out(std::span<const Segment> segments);
   void refresh(std::vector<float>& start, size_t columns);
-  double multiply(const Matrix& matrix, const float* gradient, float scale, float* m,
-                  float* p) const;
-  void multiply_transposed(const Matrix& matrix, const float* m, const float* p, float* q) const;
-  void expand(const Matrix& matrix, const float* p, const float* q, const float* own_q,
-              float* gradient, float* m);
+  template <typename Use>
+  void for_column_groups(const Matrix& matrix, float* p, float* q, const Use& use) const;
 
   Options options_;
   std::mt19937_64 random_;  // draws the same numbers on all ranks
   std::map<const void*, std::vector<float>> starts_;
   std::vector<Matrix> matrices_;
   std::vector<Whole> wholes_;
-  std::vector<Term> terms_;
   Scratch first_;
   Scratch second_;
   Scratch own_second_;

@@ -7,64 +7,82 @@
 namespace ddpd {
 
 size_t RowMerger::plan(std::span<const Rows> lists, RowShape shape) {
+  // Merging in one list after another takes a pass for each, so with many a sort is quicker.
+  constexpr size_t kMostMerged = 4;
+  const bool merges =
+      lists.size() <= kMostMerged && std::ranges::all_of(lists, [](const Rows& list) {
+        return std::ranges::is_sorted(list.numbers);
+      });
   shape_ = shape;
-  collect(lists, 0, 1);
-  return sort();
+  items_.clear();
+  for (const Rows& list : lists) {
+    const size_t middle = items_.size();
+    collect(list, 0, 1);
+    if (merges) merge_runs(middle);
+  }
+  if (!merges) sort();
+  return count_distinct();
 }
 
 void RowMerger::write(int64_t* numbers, std::byte* values) {
-  constexpr size_t kLookAhead = 8;  // rows are read in an order that the processor cannot foresee
-  constexpr size_t kCacheLine = 64;
-  const Kernels& run = kernels();
-  const size_t prefetched = std::min<size_t>(shape_.bytes(), 8 * kCacheLine);
-  for (size_t i = 0; i < items_.size(); values += shape_.bytes()) {
-    const uint64_t number = items_[i].number;
-    terms_.clear();
-    for (; i < items_.size() && items_[i].number == number; ++i) {
-      terms_.push_back(items_[i].term);
-      const auto* later =
-          static_cast<const char*>(items_[std::min(i + kLookAhead, items_.size() - 1)].term.data);
-      for (size_t at = 0; at < prefetched; at += kCacheLine) __builtin_prefetch(later + at);
-    }
-    *numbers++ = static_cast<int64_t>(number);
-    run.sum(shape_.type, values, nullptr, terms_.data(), terms_.size(), shape_.width);
-  }
+  kernels().sum_rows(shape_.type, numbers, values, items_.data(), items_.size(), shape_.width);
 }
 
 void RowMerger::shard(const Rows& rows, RowShape shape, std::span<PackedRows> shards) {
   shape_ = shape;
   for (size_t i = 0; i < shards.size(); ++i) {
-    collect({&rows, 1}, i, shards.size());
-    shards[i].resize(sort(), shape);
+    items_.clear();
+    collect(rows, i, shards.size());
+    sort();
+    shards[i].resize(count_distinct(), shape);
     write(shards[i].numbers(), shards[i].values());
   }
 }
 
-void RowMerger::collect(std::span<const Rows> lists, size_t shard, size_t shards) {
-  items_.clear();
-  for (const Rows& list : lists) {
-    for (size_t i = 0; i < list.numbers.size(); ++i) {
-      const auto number = static_cast<uint64_t>(list.numbers[i]);
-      if (shards > 1 && number % shards != shard) continue;
-      items_.push_back({number, {list.values + (i * shape_.bytes()), list.scale}});
-    }
+void RowMerger::collect(const Rows& list, size_t shard, size_t shards) {
+  const size_t row_bytes = shape_.bytes();
+  for (size_t i = 0; i < list.numbers.size(); ++i) {
+    const auto number = static_cast<uint64_t>(list.numbers[i]);
+    if (shards > 1 && number % shards != shard) continue;
+    items_.push_back({{list.values + (i * row_bytes), list.scale}, number});
   }
 }
 
+// With no branch on the numbers, which the processor would guess wrong half of the time.
+void RowMerger::merge_runs(size_t middle) {
+  if (middle == 0 || middle == items_.size()) return;
+  spare_.resize(items_.size());
+  size_t left = 0;
+  size_t right = middle;
+  RowTerm* out = spare_.data();
+  while (left < middle && right < items_.size()) {
+    const auto takes_right = static_cast<size_t>(items_[right].number < items_[left].number);
+    *out++ = items_[left + (takes_right * (right - left))];
+    right += takes_right;
+    left += 1 - takes_right;
+  }
+  out = std::copy(items_.data() + left, items_.data() + middle, out);
+  std::copy(items_.data() + right, items_.data() + items_.size(), out);
+  items_.swap(spare_);
+}
+
 // A radix sort, which is stable, and takes only as many passes as the numbers have digits.
-size_t RowMerger::sort() {
+void RowMerger::sort() {
   constexpr unsigned kDigitBits = 11;
   constexpr uint64_t kDigitMask = (1U << kDigitBits) - 1;
   uint64_t used_bits = 0;
-  for (const Item& item : items_) used_bits |= item.number;
+  for (const RowTerm& item : items_) used_bits |= item.number;
   spare_.resize(items_.size());
   for (unsigned shift = 0; shift < 64 && (used_bits >> shift) != 0; shift += kDigitBits) {
     std::array<size_t, kDigitMask + 1> next{};
-    for (const Item& item : items_) ++next[(item.number >> shift) & kDigitMask];
+    for (const RowTerm& item : items_) ++next[(item.number >> shift) & kDigitMask];
     std::exclusive_scan(next.begin(), next.end(), next.begin(), size_t{0});
-    for (const Item& item : items_) spare_[next[(item.number >> shift) & kDigitMask]++] = item;
+    for (const RowTerm& item : items_) spare_[next[(item.number >> shift) & kDigitMask]++] = item;
     items_.swap(spare_);
   }
+}
+
+size_t RowMerger::count_distinct() const {
   size_t distinct = items_.empty() ? 0 : 1;
   for (size_t i = 1; i < items_.size(); ++i)
     distinct += items_[i].number != items_[i - 1].number ? 1 : 0;

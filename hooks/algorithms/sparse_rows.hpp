@@ -25,17 +25,26 @@ struct Rows {
 /// Rows in one piece of memory, as they travel: the numbers, then the values. There is no padding.
 class PackedRows {
  public:
+  static size_t size_for(size_t count, RowShape shape) {
+    return count * (sizeof(int64_t) + shape.bytes());
+  }
+
+  static Rows view_of(ConstBytes packed, size_t count) {
+    return {{reinterpret_cast<const int64_t*>(packed.data()), count},
+            packed.data() + (count * sizeof(int64_t))};
+  }
+
   /// The content is lost.
   void resize(size_t count, RowShape shape) {
     count_ = count;
-    bytes_ = memory_.take(count * (sizeof(int64_t) + shape.bytes()));
+    bytes_ = memory_.take(size_for(count, shape));
   }
 
   size_t count() const { return count_; }
   Bytes bytes() const { return bytes_; }
   int64_t* numbers() const { return reinterpret_cast<int64_t*>(bytes_.data()); }
   std::byte* values() const { return bytes_.data() + (count_ * sizeof(int64_t)); }
-  Rows view() const { return {{numbers(), count_}, values()}; }
+  Rows view() const { return view_of(bytes_, count_); }
 
  private:
   Scratch memory_;
@@ -60,18 +69,14 @@ class RowMerger {
   void shard(const Rows& rows, RowShape shape, std::span<PackedRows> shards);
 
  private:
-  struct Item {
-    uint64_t number;
-    Term term;
-  };
-
-  void collect(std::span<const Rows> lists, size_t shard, size_t shards);
-  size_t sort();
+  void collect(const Rows& list, size_t shard, size_t shards);
+  void merge_runs(size_t middle);
+  void sort();
+  size_t count_distinct() const;
 
   RowShape shape_{};
-  std::vector<Item> items_;
-  std::vector<Item> spare_;
-  std::vector<Term> terms_;
+  std::vector<RowTerm> items_;
+  std::vector<RowTerm> spare_;
 };
 
 /// Sums a sparse gradient over ranks: each sends its own rows, merged, to all the others.

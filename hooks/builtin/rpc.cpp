@@ -6,14 +6,14 @@ namespace {
 
 class Rpc final : public Hook {
  public:
-  /// Dense buckets take `dense_route` if there is one, and otherwise go to the servers too.
-  Rpc(const Plan& plan, std::optional<Route> dense_route)
-      : dense_route_(dense_route),
-        mode_{static_cast<size_t>(plan.integer("servers")), plan.text("reduce") == "on_arrival"} {}
+  Rpc(const Plan& plan, bool sends_dense)
+      : sends_dense_(sends_dense),
+        mode_{static_cast<size_t>(plan.integer("servers")), plan.text("reduce") == "on_arrival",
+              route_of(plan)} {}
 
   FuturePtr reduce(const Bucket& bucket) override {
     if (bucket.tensor.is_sparse()) return reduce_rows(bucket);
-    if (dense_route_) return bucket.channel.average(bucket, *dense_route_);
+    if (!sends_dense_) return bucket.channel.average(bucket, mode_.route);
 
     TORCH_CHECK(bucket.tensor.is_cpu(),
                 "ddpd: hook rpc takes dense gradients only from CPUs, but they are on ",
@@ -39,7 +39,7 @@ class Rpc final : public Hook {
                                 });
   }
 
-  std::optional<Route> dense_route_;
+  bool sends_dense_;
   ServerClient::Mode mode_;
 };
 
@@ -47,12 +47,12 @@ class Rpc final : public Hook {
 
 template <>
 std::unique_ptr<Hook> make_builtin<catalog::index_of("rpc")>(const Plan& plan) {
-  return std::make_unique<Rpc>(plan, std::nullopt);
+  return std::make_unique<Rpc>(plan, /*sends_dense=*/true);
 }
 
 template <>
 std::unique_ptr<Hook> make_builtin<catalog::index_of("sparse_rpc")>(const Plan& plan) {
-  return std::make_unique<Rpc>(plan, route_of(plan));
+  return std::make_unique<Rpc>(plan, /*sends_dense=*/false);
 }
 
 }  // namespace ddpd

@@ -52,8 +52,7 @@ inline constexpr Option kReduce{
     "batch adds in rank order, and is reproducible; on_arrival adds at once.", kReduceModes};
 
 inline constexpr std::array kTransportOnly{kTransport};
-inline constexpr std::array kRpcOptions{kServers, kReduce};
-inline constexpr std::array kSparseRpcOptions{kTransport, kServers, kReduce};
+inline constexpr std::array kRpcOptions{kServers, kReduce, kTransport};
 
 inline constexpr std::array kPowerSgdOptions{
     Option{"rank", Type::kInteger, "4", "Rank of each matrix's approximation.", {}, 1, 256},
@@ -73,8 +72,7 @@ inline constexpr std::array kHooks{
     Entry{"allreduce", false, "Averages over the model's group.", kTransportOnly},
     Entry{"hybrid", false, "Dense buckets on the model's group, sparse ones on a Gloo group."},
     Entry{"rpc", false, "Parameter servers average all buckets.", kRpcOptions},
-    Entry{"sparse_rpc", false, "Sparse buckets as rpc, dense ones as allreduce.",
-          kSparseRpcOptions},
+    Entry{"sparse_rpc", false, "Sparse buckets as rpc, dense ones as allreduce.", kRpcOptions},
     Entry{"fp16", true, "Sends dense gradients as float16.", kTransportOnly},
     Entry{"bf16", true, "Sends dense gradients as bfloat16.", kTransportOnly},
     Entry{"int8", true, "Sends dense gradients as bytes, with error feedback.", kTransportOnly,

@@ -37,9 +37,9 @@ void GlooTransport::sum(Scalar type, void* data, size_t count, double scale) {
   group_->allreduce(tensors, options)->wait();
 }
 
-void GlooTransport::exchange(std::span<const ConstBytes> out, std::span<const Bytes> in) {
+void GlooTransport::start_exchange(std::span<const ConstBytes> out, std::span<const Bytes> in) {
   // Each rank starts at its own neighbour, so that they do not all send to one at once.
-  Transfers transfers;
+  Transfers& transfers = under_way_.emplace_back();
   for (size_t distance = 1; distance < size(); ++distance) {
     const size_t from = (rank() + size() - distance) % size();
     transfers.receive(*group_, from, in[from]);
@@ -48,11 +48,15 @@ void GlooTransport::exchange(std::span<const ConstBytes> out, std::span<const By
     const size_t to = (rank() + distance) % size();
     transfers.send(*group_, to, out[to]);
   }
-  transfers.wait(timeout());
 }
 
-void GlooTransport::gather(ConstBytes out, std::span<const Bytes> in) {
-  exchange(std::vector(size(), out), in);
+void GlooTransport::start_gather(ConstBytes out, std::span<const Bytes> in) {
+  start_exchange(std::vector(size(), out), in);
+}
+
+void GlooTransport::finish() {
+  under_way_.front().wait(timeout());
+  under_way_.pop_front();
 }
 
 }  // namespace ddpd

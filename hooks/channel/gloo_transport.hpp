@@ -34,11 +34,13 @@ class GlooTransport final : public Transport {
 
   std::string_view name() const override { return "gloo"; }
   void sum(Scalar type, void* data, size_t count, double scale) override;
-  void exchange(std::span<const ConstBytes> out, std::span<const Bytes> in) override;
-  void gather(ConstBytes out, std::span<const Bytes> in) override;
+  void start_exchange(std::span<const ConstBytes> out, std::span<const Bytes> in) override;
+  void start_gather(ConstBytes out, std::span<const Bytes> in) override;
+  void finish() override;
 
  private:
   GlooPtr group_;
+  std::deque<Transfers> under_way_;
 };
 
 }  // namespace ddpd

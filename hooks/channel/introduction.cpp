@@ -2,14 +2,12 @@
 
 #include <ATen/Parallel.h>
 #include <sched.h>
-#include <sys/stat.h>
-#include <sys/utsname.h>
 
-#include <fstream>
 #include <random>
 
 #include "hooks/channel/gloo_transport.hpp"
 #include "hooks/channel/tensors.hpp"
+#include "hooks/transport/shared_memory.hpp"
 
 namespace ddpd {
 namespace {
@@ -21,20 +19,6 @@ struct Card {
   int64_t neighbours;  // workers on its host, in this group or not
   cpu_set_t cores;
 };
-
-// Containers on one kernel are different hosts: their traffic is meant to cross their network.
-uint64_t host_identity() {
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  utsname names{};
-  ::uname(&names);
-  std::string identity = c10::str(boot, " ", names.nodename, " ", ::geteuid());
-  for (const char* space : {"/proc/self/ns/pid", "/proc/self/ns/net"}) {
-    struct stat file{};
-    if (::stat(space, &file) == 0) identity += c10::str(" ", file.st_ino);
-  }
-  return std::hash<std::string>{}(identity);
-}
 
 Card own_card() {
   const char* neighbours = std::getenv("LOCAL_WORLD_SIZE");

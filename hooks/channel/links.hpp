@@ -7,9 +7,6 @@
 
 namespace ddpd {
 
-/// The `transport` option.
-enum class Route { kAuto, kShm, kProcessGroup };
-
 /// A model's own connections to its other ranks and to the servers, each made on first use. Since
 /// nothing else uses them, the order of the script's collectives cannot matter.
 ///

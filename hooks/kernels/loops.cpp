@@ -2,12 +2,11 @@
 // standard library: the linker keeps one copy of each, and might keep the one with AVX-512 in it.
 // NOLINTBEGIN(modernize-avoid-c-arrays)
 #include "hooks/kernels/kernels.hpp"
+#include "hooks/kernels/low_rank.hpp"
 #include "hooks/kernels/vectors.hpp"
 
 namespace ddpd::DDPD_ISA {
 namespace {
-
-using Float = Native<float>;
 
 template <typename Use>
 void with_format(Scalar type, const Use& use) {
@@ -39,8 +38,8 @@ void convert(Scalar to, void* out, Scalar from, const void* in, size_t count, do
 }
 
 // `Width` vectors at a time, which spreads the cost of going through the terms.
-template <typename Format, size_t Width>
-[[gnu::always_inline]] inline void sum_at(void* out, void* copy, const Term* terms,
+template <typename Format, size_t Width, typename AnyTerm>
+[[gnu::always_inline]] inline void sum_at(void* out, void* copy, const AnyTerm* terms,
                                           size_t term_count, size_t at, size_t lanes) {
   using Math = typename Format::Math;
   Vector<Math> sums[Width];
@@ -49,7 +48,7 @@ template <typename Format, size_t Width>
     sums[i] =
         load<Format>(terms[0].data, at + (i * kLanes), lanes) * static_cast<Math>(terms[0].scale);
   }
-  for (const Term* term = terms + 1; term < terms + term_count; ++term) {
+  for (const AnyTerm* term = terms + 1; term < terms + term_count; ++term) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < Width; ++i) {
       sums[i] +=
@@ -63,14 +62,40 @@ template <typename Format, size_t Width>
   }
 }
 
+template <typename Format, typename AnyTerm>
+[[gnu::always_inline]] inline void sum_as(void* out, void* copy, const AnyTerm* terms,
+                                          size_t term_count, size_t count) {
+  size_t wide = 0;
+  for (; wide + (4 * kLanes) <= count; wide += 4 * kLanes)
+    sum_at<Format, 4>(out, copy, terms, term_count, wide, kLanes);
+  for_vectors(wide, count, [=](size_t at, auto lanes) {
+    sum_at<Format, 1>(out, copy, terms, term_count, at, lanes);
+  });
+}
+
 void sum(Scalar type, void* out, void* copy, const Term* terms, size_t term_count, size_t count) {
-  with_format(type, [=]<typename Format>(Format) {
-    size_t wide = 0;
-    for (; wide + (4 * kLanes) <= count; wide += 4 * kLanes)
-      sum_at<Format, 4>(out, copy, terms, term_count, wide, kLanes);
-    for_vectors(wide, count, [=](size_t at, auto lanes) {
-      sum_at<Format, 1>(out, copy, terms, term_count, at, lanes);
-    });
+  with_format(
+      type, [=]<typename Format>(Format) { sum_as<Format>(out, copy, terms, term_count, count); });
+}
+
+void sum_rows(Scalar type, int64_t* numbers, void* rows, const RowTerm* terms, size_t term_count,
+              size_t width) {
+  constexpr size_t kLookAhead = 8;  // rows are read in an order that the processor cannot foresee
+  constexpr size_t kCacheLine = 64;
+  constexpr size_t kMostPrefetched = 8 * kCacheLine;
+  with_format(type, [&]<typename Format>(Format) {
+    const size_t row_bytes = width * sizeof(typename Format::Stored);
+    auto* out = static_cast<char*>(rows);
+    for (size_t first = 0, end = 0; first < term_count; first = end, out += row_bytes) {
+      for (; end < term_count && terms[end].number == terms[first].number; ++end) {
+        if (end + kLookAhead >= term_count) continue;
+        const auto* later = static_cast<const char*>(terms[end + kLookAhead].data);
+        for (size_t at = 0; at < row_bytes && at < kMostPrefetched; at += kCacheLine)
+          __builtin_prefetch(later + at);
+      }
+      *numbers++ = static_cast<int64_t>(terms[first].number);
+      sum_as<Format>(out, nullptr, terms + first, end - first, width);
+    }
   });
 }
 
@@ -163,8 +188,10 @@ bool dequantize(float* out, const Int8Block* in, size_t count) {
 namespace ddpd {
 
 extern const Kernels DDPD_TABLE;
-const Kernels DDPD_TABLE{DDPD_ISA_NAME, DDPD_ISA::convert,  DDPD_ISA::sum,
-                         DDPD_ISA::dot, DDPD_ISA::quantize, DDPD_ISA::dequantize};
+const Kernels DDPD_TABLE{DDPD_ISA_NAME,          DDPD_ISA::convert, DDPD_ISA::sum,
+                         DDPD_ISA::sum_rows,     DDPD_ISA::dot,     DDPD_ISA::project,
+                         DDPD_ISA::project_back, DDPD_ISA::expand,  DDPD_ISA::quantize,
+                         DDPD_ISA::dequantize};
 
 }  // namespace ddpd
 // NOLINTEND(modernize-avoid-c-arrays)

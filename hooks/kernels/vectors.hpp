@@ -59,6 +59,8 @@ struct Native {
   static Vector<Real> narrow(Vector<Real> value) { return value; }
 };
 
+using Float = Native<float>;
+
 struct Half {
   using Stored = uint16_t;
   using Math = float;

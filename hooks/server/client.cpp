@@ -25,58 +25,87 @@ void ServerClient::sum(Mode mode, Scalar type, Bytes data, double scale) {
   const size_t width = size_of(type);
   const size_t count = data.size() / width;
   const size_t shards = std::clamp<size_t>(data.size() / kSmallestShard, 1, mode.servers);
-  std::vector<rpc::Request> requests(shards);
+  std::vector<std::pair<Connection*, Bytes>> in_parcels;
   Transfers transfers;
   for (size_t i = 0; i < shards; ++i) {
-    c10d::ProcessGroupGloo& server = *connections_[next_server_++ % mode.servers];
+    Connection& server = connections_[next_server_++ % mode.servers];
     const size_t first = count * i / shards;
-    requests[i] = {.count = (count * (i + 1) / shards) - first,
-                   .scale = scale,
-                   .type = type,
-                   .on_arrival = mode.on_arrival};
-    transfers.send(server, rpc::kServer, bytes_of(requests[i]));
+    server.request = {.count = (count * (i + 1) / shards) - first,
+                      .scale = scale,
+                      .type = type,
+                      .on_arrival = mode.on_arrival};
+    Bytes rest = data.subspan(first * width, server.request.count * width);
+    if (shares_memory(server, mode.route)) {
+      server.request.parcel = server.parcels.pack(rest);
+      in_parcels.emplace_back(&server, std::exchange(rest, {}));
+      transfers.receive(*server.group, rpc::kServer, bytes_of(server.reply));
+    }
+    transfers.send(*server.group, rpc::kServer, bytes_of(server.request));
     // A piece's sum can only come after the piece has gone, so it may land in the same memory.
-    for (Bytes rest = data.subspan(first * width, requests[i].count * width); !rest.empty();) {
+    while (!rest.empty()) {
       const Bytes piece = rest.first(std::min(rest.size(), rpc::kPieceBytes));
-      transfers.receive(server, rpc::kServer, piece);
-      transfers.send(server, rpc::kServer, piece);
+      transfers.receive(*server.group, rpc::kServer, piece);
+      transfers.send(*server.group, rpc::kServer, piece);
       rest = rest.subspan(piece.size());
     }
   }
   transfers.wait(timeout_);
+  for (const auto& [server, shard] : in_parcels)
+    copy_bytes(shard, server->parcels.open(server->reply.parcel, shard.size()));
 }
 
 ServerClient::SummedRows ServerClient::sum_rows(Mode mode, const Rows& rows, RowShape shape) {
   connect(mode.servers);
   shards_.resize(mode.servers);
-  replies_.resize(mode.servers);
   merger_.shard(rows, shape, shards_);
 
-  std::vector<rpc::Request> requests(mode.servers);
-  std::vector<uint64_t> counts(mode.servers);
   size_t sent_bytes = 0;
   Transfers transfers;
   for (size_t i = 0; i < mode.servers; ++i) {
-    requests[i] = {.count = shards_[i].count(),
-                   .width = shape.width,
-                   .type = shape.type,
-                   .is_sparse = true,
-                   .on_arrival = mode.on_arrival};
-    transfers.receive(*connections_[i], rpc::kServer, bytes_of(counts[i]));
-    transfers.send(*connections_[i], rpc::kServer, bytes_of(requests[i]));
-    transfers.send(*connections_[i], rpc::kServer, shards_[i].bytes());
-    sent_bytes += shards_[i].bytes().size();
+    Connection& server = connections_[i];
+    Bytes payload = shards_[i].bytes();
+    sent_bytes += payload.size();
+    server.request = {.count = shards_[i].count(),
+                      .width = shape.width,
+                      .type = shape.type,
+                      .is_sparse = true,
+                      .on_arrival = mode.on_arrival};
+    if (shares_memory(server, mode.route))
+      server.request.parcel = server.parcels.pack(std::exchange(payload, {}));
+    transfers.receive(*server.group, rpc::kServer, bytes_of(server.reply));
+    transfers.send(*server.group, rpc::kServer, bytes_of(server.request));
+    transfers.send(*server.group, rpc::kServer, payload);
   }
   transfers.wait(timeout_);
 
   std::vector<Rows> lists;
   for (size_t i = 0; i < mode.servers; ++i) {
-    replies_[i].resize(counts[i], shape);
-    transfers.receive(*connections_[i], rpc::kServer, replies_[i].bytes());
-    lists.push_back(replies_[i].view());
+    Connection& server = connections_[i];
+    const size_t size = PackedRows::size_for(server.reply.count, shape);
+    const bool in_parcel = server.request.has_parcel();
+    const Bytes received = server.received.take(in_parcel ? 0 : size);
+    transfers.receive(*server.group, rpc::kServer, received);
+    lists.push_back(PackedRows::view_of(
+        in_parcel ? server.parcels.open(server.reply.parcel, size) : received, server.reply.count));
   }
   transfers.wait(timeout_);
   return {merger_, merger_.plan(lists, shape), sent_bytes};
+}
+
+bool ServerClient::shares_memory(const Connection& server, Route route) {
+  TORCH_CHECK(route != Route::kShm || server.can_share,
+              "ddpd: transport is shm, but this rank cannot share memory with a parameter server");
+  return route != Route::kProcessGroup && server.can_share;
+}
+
+void ServerClient::greet(Connection& server) const {
+  rpc::Parcels::Greeting ours = server.parcels.greeting();
+  rpc::Parcels::Greeting theirs;
+  Transfers transfers;
+  transfers.receive(*server.group, rpc::kServer, bytes_of(theirs));
+  transfers.send(*server.group, rpc::kServer, bytes_of(ours));
+  transfers.wait(timeout_);
+  server.can_share = server.parcels.can_open(theirs);
 }
 
 void ServerClient::connect(size_t servers) {
@@ -95,8 +124,8 @@ void ServerClient::connect(size_t servers) {
     const size_t server = connections_.size();
     const std::string key = rpc::caller_key(server, store->add(rpc::counter_key(server), 1));
     store->set(key, std::vector(raw, raw + sizeof caller_));
-    connections_.push_back(
-        compat::connect_gloo(store, key, rpc::kClient, 2, {devices_.front()}, timeout_));
+    greet(connections_.emplace_back(
+        compat::connect_gloo(store, key, rpc::kClient, 2, {devices_.front()}, timeout_)));
   }
 }
 

@@ -13,6 +13,7 @@ class ServerClient {
   struct Mode {
     size_t servers;
     bool on_arrival;
+    Route route;
   };
 
   struct SummedRows {
@@ -31,17 +32,27 @@ class ServerClient {
   SummedRows sum_rows(Mode mode, const Rows& rows, RowShape shape);
 
  private:
+  struct Connection {
+    GlooPtr group;
+    rpc::Parcels parcels;
+    bool can_share = false;
+    rpc::Request request{};
+    rpc::Reply reply{};
+    Scratch received;
+  };
+
   void connect(size_t servers);
+  void greet(Connection& server) const;
+  static bool shares_memory(const Connection& server, Route route);
 
   rpc::Caller caller_;
   GlooDevices devices_;
   std::chrono::milliseconds timeout_;
-  std::vector<GlooPtr> connections_;
+  std::deque<Connection> connections_;
   size_t next_server_ = 0;  // small buckets go to the servers in turn
 
   RowMerger merger_;
   std::vector<PackedRows> shards_;
-  std::vector<PackedRows> replies_;
 };
 
 }  // namespace ddpd

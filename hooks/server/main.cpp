@@ -29,10 +29,13 @@ class Connection {
 
   /// Returns when the rank hangs up between two buckets.
   void serve() {
-    for (Request request{}; receive(request);) {
+    greet();
+    for (Request request{}; receive_request(request);) {
       const std::shared_ptr<Round> round = table_.join(caller_, request);
       if (request.is_sparse) {
         serve_rows(*round, request);
+      } else if (request.has_parcel()) {
+        serve_dense_parcel(*round, request);
       } else {
         serve_dense(*round, request);
       }
@@ -40,52 +43,93 @@ class Connection {
   }
 
  private:
-  bool receive(Request& request) {
+  void receive(Bytes bytes) {
+    Transfers transfer;
+    transfer.receive(*group_, kClient, bytes);
+    transfer.wait(kForever);
+  }
+
+  void send(std::initializer_list<ConstBytes> messages) {
+    Transfers transfers;
+    for (const ConstBytes message : messages) transfers.send(*group_, kClient, message);
+    transfers.wait(kForever);
+  }
+
+  void greet() {
+    Parcels::Greeting greeting;
+    receive(bytes_of(greeting));
+    greeting = parcels_.can_open(greeting) ? parcels_.greeting() : Parcels::Greeting{};
+    send({bytes_of(greeting)});
+  }
+
+  bool receive_request(Request& request) {
     try {
-      Transfers transfer;
-      transfer.receive(*group_, kClient, bytes_of(request));
-      transfer.wait(kForever);
+      receive(bytes_of(request));
       return true;
     } catch (const std::exception&) {
       return false;
     }
   }
 
+  // Adds each piece as `arrived` gives it, and hands the sums to `summed` in order, as early as can
+  // be.
+  void add_pieces(Round& round, const Request& request, const auto& arrived, const auto& summed) {
+    size_t handed = 0;
+    for (size_t i = 0; i < round.pieces(); ++i) {
+      round.add(caller_.rank, i, {arrived(i), request.scale});
+      while (handed <= i && round.is_done(handed)) summed(handed++);
+    }
+    for (; handed < round.pieces(); ++handed) {
+      round.wait(handed);
+      summed(handed);
+    }
+  }
+
+  void serve_dense_parcel(Round& round, const Request& request) {
+    const ConstBytes gradient =
+        parcels_.open(request.parcel, request.count * size_of(request.type));
+    const Bytes sum = parcels_.reserve(gradient.size());
+    add_pieces(
+        round, request, [&](size_t i) { return &gradient[i * kPieceBytes]; },
+        [&](size_t i) { copy_bytes(round.piece_of(sum, i), round.dense_result(i)); });
+    Reply reply{.parcel = parcels_.ticket()};
+    send({bytes_of(reply)});
+  }
+
   void serve_dense(Round& round, const Request& request) {
-    const Bytes gradient = dense_.take(request.count * size_of(request.type));
+    const Bytes gradient = payload_.take(request.count * size_of(request.type));
     Transfers incoming;
     Transfers outgoing;
     for (size_t i = 0; i < round.pieces(); ++i)
       incoming.receive(*group_, kClient, round.piece_of(gradient, i));
-    size_t sent = 0;
-    for (size_t i = 0; i < round.pieces(); ++i) {
-      incoming.wait_for_oldest(kForever);
-      round.add(caller_.rank, i, {round.piece_of(gradient, i).data(), request.scale});
-      while (sent <= i && round.is_done(sent))
-        outgoing.send(*group_, kClient, round.dense_result(sent++));
-    }
-    for (; sent < round.pieces(); ++sent) {
-      round.wait(sent);
-      outgoing.send(*group_, kClient, round.dense_result(sent));
-    }
+    add_pieces(
+        round, request,
+        [&](size_t i) {
+          incoming.wait_for_oldest(kForever);
+          return &gradient[i * kPieceBytes];
+        },
+        [&](size_t i) { outgoing.send(*group_, kClient, round.dense_result(i)); });
     outgoing.wait(kForever);
   }
 
   void serve_rows(Round& round, const Request& request) {
-    rows_.resize(request.count, {request.type, request.width});
-    Transfers transfers;
-    transfers.receive(*group_, kClient, rows_.bytes());
-    transfers.wait(kForever);
-    round.add(caller_.rank, rows_.view());
+    const RowShape shape{request.type, request.width};
+    const size_t size = PackedRows::size_for(request.count, shape);
+    const Bytes received = payload_.take(request.has_parcel() ? 0 : size);
+    receive(received);
+    round.add(
+        caller_.rank,
+        PackedRows::view_of(request.has_parcel() ? parcels_.open(request.parcel, size) : received,
+                            request.count));
     round.wait(0);
-    uint64_t count = round.sparse_result().count();
-    transfers.send(*group_, kClient, bytes_of(count));
-    transfers.send(*group_, kClient, round.sparse_result().bytes());
-    transfers.wait(kForever);
+    const PackedRows& sum = round.sparse_result();
+    Reply reply{.count = sum.count()};
+    if (request.has_parcel()) reply.parcel = parcels_.pack(sum.bytes());
+    send({bytes_of(reply), request.has_parcel() ? Bytes() : sum.bytes()});
   }
 
-  Scratch dense_;
-  PackedRows rows_;
+  Scratch payload_;
+  Parcels parcels_;
   GlooPtr group_;
   Caller caller_;
   Table& table_;

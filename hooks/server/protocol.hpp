@@ -4,14 +4,17 @@
 #include <cstdint>
 #include <string>
 
-#include "hooks/kernels/kernels.hpp"
+#include "hooks/server/parcels.hpp"
 
 // How workers talk to parameter servers.
 //
 // Server 0 hosts a c10d store. A rank that wants a server takes the next of that server's numbers
 // there, and leaves a Caller under it. The two then form a Gloo group of their own, so that one
-// connection's timeout or loss closes no other. For each bucket the rank sends a Request and its
-// payload. A dense reply is the sum, in the same pieces; a sparse one is a count, then the rows.
+// connection's timeout or loss closes no other. They greet each other, to learn whether they can
+// share memory. For each bucket the rank then sends a Request, and the server a Reply.
+//
+// With shared memory each of those has a ticket for its payload. Otherwise the payload follows on
+// Gloo, and a dense one needs no Reply: its sum comes back in the same pieces.
 namespace ddpd::rpc {
 
 inline constexpr const char* kHostVariable = "DDPD_SERVER_HOST";
@@ -44,6 +47,14 @@ struct Request {
   Scalar type;
   bool is_sparse;
   bool on_arrival;
+  Parcels::Ticket parcel;
+
+  bool has_parcel() const { return parcel.pid != 0; }
+};
+
+struct Reply {
+  uint64_t count;  // of rows
+  Parcels::Ticket parcel;
 };
 
 }  // namespace ddpd::rpc

@@ -3,8 +3,24 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
+
+#include <fstream>
 
 namespace ddpd {
+
+uint64_t host_identity() {
+  std::string identity;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> identity;
+  utsname names{};
+  ::uname(&names);
+  identity += " " + std::string(names.nodename) + " " + std::to_string(::geteuid());
+  for (const char* space : {"/proc/self/ns/pid", "/proc/self/ns/net"}) {
+    struct stat file {};
+    if (::stat(space, &file) == 0) identity += " " + std::to_string(file.st_ino);
+  }
+  return std::hash<std::string>{}(identity);
+}
 
 SharedMemory::SharedMemory(size_t size) {
   const std::string what = "cannot make shared memory";
@@ -17,7 +33,7 @@ SharedMemory::SharedMemory(size_t size) {
 SharedMemory::SharedMemory(const Ticket& ticket) {
   const std::string path =
       "/proc/" + std::to_string(ticket.pid) + "/fd/" + std::to_string(ticket.fd);
-  struct stat file{};
+  struct stat file {};
   checked(::stat(path.c_str(), &file), "cannot open " + path);
   if (file.st_ino != ticket.inode)
     throw std::system_error(ESTALE, std::generic_category(), "cannot open " + path);
@@ -28,7 +44,7 @@ SharedMemory::SharedMemory(const Ticket& ticket) {
 SharedMemory::~SharedMemory() { ::munmap(data_, size_); }
 
 void SharedMemory::map() {
-  struct stat file{};
+  struct stat file {};
   checked(::fstat(fd_.get(), &file), "fstat");
   ticket_ = {::getpid(), fd_.get(), file.st_ino};
   size_ = file.st_size;

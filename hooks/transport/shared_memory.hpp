@@ -9,6 +9,10 @@
 
 namespace ddpd {
 
+/// Equal for processes that may share memory. Containers on one kernel are different hosts: their
+/// traffic is meant to cross their network.
+uint64_t host_identity();
+
 /// Memory that processes of one user share. It has no name in any file system, so it takes no room
 /// in /dev/shm and is gone with its last user.
 class SharedMemory {

@@ -1,7 +1,6 @@
 #include "hooks/transport/shm_transport.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 namespace ddpd {
 namespace {
@@ -27,10 +26,6 @@ template <typename Span>
 Span part_of(Span whole, size_t index, size_t part_bytes) {
   const size_t first = std::min(whole.size(), index * part_bytes);
   return whole.subspan(first, std::min(part_bytes, whole.size() - first));
-}
-
-void copy_bytes(std::byte* to, const std::byte* from, size_t size) {
-  if (size > 0) std::memcpy(to, from, size);
 }
 
 }  // namespace
@@ -83,7 +78,7 @@ void ShmTransport::sum(Scalar type, void* data, size_t count, double scale) {
     for (size_t owner = 0; owner < size() && chunk > 0; ++owner) {
       if (owner == rank()) continue;
       const Bytes finished = piece(chunk - 1, owner);
-      copy_bytes(finished.data(), payload(owner, 1) + (owner * piece_bytes_), finished.size());
+      copy_bytes(finished, {payload(owner, 1) + (owner * piece_bytes_), finished.size()});
     }
     if (chunk == chunks) break;
     const Bytes owned = piece(chunk, rank());
@@ -95,34 +90,34 @@ void ShmTransport::sum(Scalar type, void* data, size_t count, double scale) {
   }
 }
 
-void ShmTransport::exchange(std::span<const ConstBytes> out, std::span<const Bytes> in) {
+void ShmTransport::start_exchange(std::span<const ConstBytes> out, std::span<const Bytes> in) {
   for (size_t index = 0, more = 1; more != 0; ++index) {
     bool has_more = false;
     for (size_t peer = 0; peer < size(); ++peer) {
       if (peer == rank()) continue;
       const ConstBytes part = part_of(out[peer], index, piece_bytes_);
-      copy_bytes(payload(rank(), 0) + (peer * piece_bytes_), part.data(), part.size());
+      copy_bytes({payload(rank(), 0) + (peer * piece_bytes_), piece_bytes_}, part);
       has_more = has_more || out[peer].size() > (index + 1) * piece_bytes_;
     }
     more = pass_round(kExchangeSignature, has_more) ? 1 : 0;
     for (size_t peer = 0; peer < size(); ++peer) {
       if (peer == rank()) continue;
       const Bytes part = part_of(in[peer], index, piece_bytes_);
-      copy_bytes(part.data(), payload(peer, 1) + (rank() * piece_bytes_), part.size());
+      copy_bytes(part, {payload(peer, 1) + (rank() * piece_bytes_), part.size()});
     }
   }
 }
 
-void ShmTransport::gather(ConstBytes out, std::span<const Bytes> in) {
+void ShmTransport::start_gather(ConstBytes out, std::span<const Bytes> in) {
   const size_t slot_bytes = size() * piece_bytes_;
   for (size_t index = 0, more = 1; more != 0; ++index) {
     const ConstBytes mine = part_of(out, index, slot_bytes);
-    copy_bytes(payload(rank(), 0), mine.data(), mine.size());
+    copy_bytes({payload(rank(), 0), slot_bytes}, mine);
     more = pass_round(kGatherSignature, out.size() > (index + 1) * slot_bytes) ? 1 : 0;
     for (size_t peer = 0; peer < size(); ++peer) {
       if (peer == rank()) continue;
       const Bytes part = part_of(in[peer], index, slot_bytes);
-      copy_bytes(part.data(), payload(peer, 1), part.size());
+      copy_bytes(part, {payload(peer, 1), part.size()});
     }
   }
 }

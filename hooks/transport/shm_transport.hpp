@@ -25,8 +25,9 @@ class ShmTransport final : public Transport {
 
   std::string_view name() const override { return "shm"; }
   void sum(Scalar type, void* data, size_t count, double scale) override;
-  void exchange(std::span<const ConstBytes> out, std::span<const Bytes> in) override;
-  void gather(ConstBytes out, std::span<const Bytes> in) override;
+  void start_exchange(std::span<const ConstBytes> out, std::span<const Bytes> in) override;
+  void start_gather(ConstBytes out, std::span<const Bytes> in) override;
+  void finish() override {}  // starting does it all
 
  private:
   struct Header;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstring>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -13,6 +14,14 @@ namespace ddpd {
 using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
 
+/// The `transport` option.
+enum class Route { kAuto, kShm, kProcessGroup };
+
+/// `to` must be large enough.
+inline void copy_bytes(Bytes to, ConstBytes from) {
+  if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
+}
+
 /// The daemon looks for this phrase, to tell a victim from the rank that failed first.
 class LostPeer : public std::runtime_error {
  public:
@@ -20,7 +29,7 @@ class LostPeer : public std::runtime_error {
       : std::runtime_error("ddpd: lost a peer: " + detail) {}
 };
 
-/// Blocking collectives on host memory, among the ranks of one model. One thread makes, uses and
+/// Collectives on host memory, among the ranks of one model. One thread makes, uses and
 /// destroys it, and all ranks make the same calls in the same order. After a call has thrown, it
 /// can only be destroyed.
 class Transport {
@@ -43,11 +52,20 @@ class Transport {
   /// Replaces `data` by the sum over ranks of data × that rank's scale: the same bits on all.
   virtual void sum(Scalar type, void* data, size_t count, double scale) = 0;
 
-  /// Sends out[r] to rank r and fills in[r] from it. This rank's own entries are left alone.
-  virtual void exchange(std::span<const ConstBytes> out, std::span<const Bytes> in) = 0;
+  /// Starts to send out[r] to rank r and to fill in[r] from it. This rank's own entries are left
+  /// alone. Several may be under way; the bytes, but not the lists, must last until its finish().
+  virtual void start_exchange(std::span<const ConstBytes> out, std::span<const Bytes> in) = 0;
 
-  /// As exchange(), with the same bytes for everybody.
-  virtual void gather(ConstBytes out, std::span<const Bytes> in) = 0;
+  /// The same, with the same bytes for everybody.
+  virtual void start_gather(ConstBytes out, std::span<const Bytes> in) = 0;
+
+  /// Waits for the oldest that was started.
+  virtual void finish() = 0;
+
+  void gather(ConstBytes out, std::span<const Bytes> in) {
+    start_gather(out, in);
+    finish();
+  }
 
  private:
   size_t rank_;

@@ -10,7 +10,12 @@ from harness import ddpd, script, torchrun
 
 STOCK = "torch.distributed.algorithms.ddp_comm_hooks.default_hooks"
 OPTIONS = {
-    "rpc": [{"servers": 1, "reduce": "batch"}, {"servers": 2, "reduce": "on_arrival"}],
+    "rpc": [
+        {"servers": 1, "reduce": "batch", "transport": "shm"},
+        {"servers": 2, "reduce": "on_arrival", "transport": "shm"},
+        {"servers": 2, "reduce": "batch", "transport": "process_group"},
+        {"servers": 1, "reduce": "on_arrival", "transport": "process_group"},
+    ],
     "sparse_rpc": [{"servers": 2, "transport": t} for t in ("shm", "process_group")],
     "powersgd": [{"start_step": 0, "transport": t} for t in ("shm", "process_group")],
     "python": [{"function": f"{STOCK}:allreduce_hook"}],

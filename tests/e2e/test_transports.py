@@ -30,6 +30,7 @@ def training(start, ranks, hook):
         {"name": "int8", "transport": "process_group"},
         {"name": "powersgd", "start_step": 0},
         {"name": "rpc", "servers": 2},
+        {"name": "rpc", "transport": "process_group"},
         {"name": "sparse_rpc", "reduce": "on_arrival"},
     ],
     ids=lambda hook: "-".join(map(str, hook.values())),
@@ -43,9 +44,9 @@ def test_a_killed_rank_is_an_error_on_the_others(start, hook):
     assert (codes["0"], codes["2"]) == (1, 1)
 
 
-@pytest.mark.parametrize("server", [0, 1])
-def test_a_killed_server_is_an_error_on_the_ranks_and_named(start, server):
-    run = training(start, 2, {"name": "rpc", "servers": 2})
+@pytest.mark.parametrize(("server", "transport"), [(0, "shm"), (1, "process_group")])
+def test_a_killed_server_is_an_error_on_the_ranks_and_named(start, server, transport):
+    run = training(start, 2, {"name": "rpc", "servers": 2, "transport": transport})
     os.kill(run.pid_of(f"server-{server}"), signal.SIGKILL)
     cause = run.wait(137).report["root_cause"]
     assert (cause["rank"], cause["server"]) == (None, server)
@@ -115,6 +116,10 @@ def test_ranks_on_different_hosts_agree_on_gloo_and_shm_is_refused(start):
         assert run.metrics.hook_labels("op") == {"gloo_dense_allreduce", "gloo_sparse_allreduce"}
         checksums |= set(re.findall(r"checksum (\S+)", run.stdout))
     assert len(checksums) == 1
+
+    assert start(command, 2, env=env, hook="rpc").wait().metrics.hook_calls(op="rpc_sparse") > 0
+    run = start(command, 2, env=env, hook={"name": "rpc", "transport": "shm"}).wait(1)
+    assert "cannot share memory with a parameter server" in run.stderr
 
     run = start(command, 2, env=env, hook={"name": "allreduce", "transport": "shm"}).wait(1)
     assert "transport is shm, but the model's ranks are not all on one host" in run.stderr

@@ -10,11 +10,11 @@
 namespace ddpd {
 namespace {
 
-constexpr size_t kRows = 40;
+constexpr size_t kRows = 41;
 constexpr size_t kColumns = 37;
 constexpr size_t kLength = (kRows * kColumns) + 5;
 constexpr std::array<char, 3> kKeys{};
-constexpr std::array kMatrixAndBias{Segment{kKeys.data(), kRows, kRows * kColumns},
+constexpr std::array kMatrixAndBias{Segment{kKeys.data(), kRows, kRows* kColumns},
                                     Segment{&kKeys[1], 1, 5}};
 
 double distance(const std::vector<float>& a, const std::vector<float>& b) {
@@ -51,9 +51,24 @@ TEST(Int8Sum, LosesNothingForGood) {
   expect_nothing_is_lost_for_good([] { return std::make_unique<Int8Sum>(); });
 }
 
+TEST(Int8Sum, ABucketOfSeveralChunksIsSummedInEveryPlace) {
+  constexpr size_t kCount = (7 * Int8Sum::kSliceBlocks * Int8Block::kSize) + 77;
+  on_ranks(3, [](Transport& transport) {
+    std::vector<float> found = random_floats(kCount, transport.rank());
+    std::vector<float> exact = found;
+    std::vector<float> residual(kCount);
+    Int8Sum().sum(transport, found, 1, residual, {});
+    transport.sum(Scalar::kFloat32, exact.data(), kCount, 1);
+    EXPECT_TRUE(
+        std::ranges::equal(found, exact, [](float a, float b) { return std::abs(a - b) < 0.03; }));
+  });
+}
+
 TEST(LowRankSum, LosesNothingForGood) {
-  expect_nothing_is_lost_for_good(
-      [] { return std::make_unique<LowRankSum>(LowRankSum::Options{.rank = 2}); });
+  for (const size_t rank : {2, 6}) {
+    expect_nothing_is_lost_for_good(
+        [rank] { return std::make_unique<LowRankSum>(LowRankSum::Options{.rank = rank}); });
+  }
 }
 
 // Three diagonal entries of falling size: the best of rank 1 is the first alone.

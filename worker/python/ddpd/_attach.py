@@ -50,7 +50,7 @@ def patch(module: ModuleType) -> None:
 
 
 def _announce_uncaught_exceptions() -> None:
-    """A failing Python closes its connections well before it exits, so its victims can exit first."""
+    """A failing Python hangs up well before it exits, so its victims can exit first."""
     previous = sys.excepthook
 
     def announce(
