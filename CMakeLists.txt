@@ -11,6 +11,9 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_OPTIMIZE_DEPENDENCIES ON)
 set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
+# Headers take most of the time, of the compiler and of clang-tidy, so larger targets are compiled in
+# batches. Names in their anonymous namespaces must therefore differ.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 9)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 add_link_options(LINKER:--as-needed)
 include_directories(${PROJECT_SOURCE_DIR})

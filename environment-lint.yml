@@ -1,6 +1,7 @@
 # What ./dev lint runs. Kept apart so that a first ./dev demo does not wait for clang.
 channels: [conda-forge, nodefaults]
 dependencies:
+  - clang-22=22.1  # for the headers that clang-tidy needs
   - clang-format=22.1
   - clang-tools=22.1
   - mypy=2.3

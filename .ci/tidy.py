@@ -5,24 +5,36 @@ A unit is checked again if its command, its preprocessed text with comments or .
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
 import shlex
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+BUILD = Path(sys.argv[1])
 ENVIRONMENT = Path(os.environ["DDPD_ENV"])
 PASSED = Path(os.environ["DDPD_CACHE"], "tidy")
 TARGET = "x86_64-conda-linux-gnu"
+TOOLCHAIN = [
+    f"--target={TARGET}",
+    f"--sysroot={ENVIRONMENT / TARGET / 'sysroot'}",
+    f"--gcc-toolchain={ENVIRONMENT}",
+]
+UNITS = json.loads((BUILD / "compile_commands.json").read_text())
+TORCH = "ddpd_torch_headers.dir/cmake_pch"
+
+_precompiling = threading.Lock()
 
 
-def without_outputs(words: list[str]) -> list[str]:
-    """Also without GCC's precompiled header, which clang cannot read."""
+def command_of(unit: dict[str, str]) -> list[str]:
+    """Without its files, and without GCC's precompiled header, which clang cannot read."""
     kept: list[str] = []
-    rest = iter(words)
+    rest = iter(shlex.split(unit["command"]))
     for word in rest:
         if word in ("-o", "-c", "-include"):
             next(rest)
@@ -31,21 +43,29 @@ def without_outputs(words: list[str]) -> list[str]:
     return kept
 
 
+@functools.cache
+def precompiled_torch() -> Path:
+    """Saves three quarters of the time for each unit that includes libtorch."""
+    _, *flags = command_of(next(unit for unit in UNITS if TORCH in unit["file"]))
+    output = BUILD / "torch.clang.pch"
+    header = ["-fpch-instantiate-templates", "hooks/compat/precompiled.hpp", "-o", output]
+    subprocess.run(["clang-22", *flags, *TOOLCHAIN, *header], check=True)
+    return output
+
+
 def passes(unit: dict[str, str]) -> bool:
-    compiler, *flags = without_outputs(shlex.split(unit["command"]))
+    compiler, *flags = command_of(unit)
     text = subprocess.run([compiler, *flags, "-E", "-C", unit["file"]], capture_output=True).stdout
     inputs = text + unit["command"].encode() + Path(".clang-tidy").read_bytes()
     stamp = PASSED / hashlib.sha256(inputs).hexdigest()
     if text and stamp.exists():
         return True
 
-    toolchain = [
-        f"--target={TARGET}",
-        f"--sysroot={ENVIRONMENT / TARGET / 'sysroot'}",
-        f"--gcc-toolchain={ENVIRONMENT}",
-    ]
+    if TORCH in unit["command"]:
+        with _precompiling:
+            flags += ["-include-pch", str(precompiled_torch())]
     command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", unit["file"], "--"]
-    result = subprocess.run([*command, *flags, *toolchain], capture_output=True, text=True)
+    result = subprocess.run([*command, *flags, *TOOLCHAIN], capture_output=True, text=True)
     if result.returncode == 0:
         stamp.touch()
     else:
@@ -55,8 +75,7 @@ def passes(unit: dict[str, str]) -> bool:
 
 def main() -> int:
     PASSED.mkdir(parents=True, exist_ok=True)
-    units = json.loads(Path(sys.argv[1], "compile_commands.json").read_text())
-    units = [unit for unit in units if "cmake_pch" not in unit["file"]]
+    units = [unit for unit in UNITS if "cmake_pch" not in unit["file"]]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return 0 if all(list(pool.map(passes, units))) else 1
 

@@ -43,11 +43,10 @@ target_link_libraries(ddpd::torch_python INTERFACE ${DDPD_LIB_torch_python})
 
 # Gives a target libtorch and the one precompiled header that all such targets share.
 # Sharing needs equal flags, hence -fPIC for programs too and no <target>_EXPORTS macro.
-# Even with that header each translation unit costs 6 s, so files are compiled in batches.
 function(ddpd_use_torch target)
   target_link_libraries(${target} PUBLIC ddpd::torch)
   set_target_properties(${target} PROPERTIES
-    DEFINE_SYMBOL "" POSITION_INDEPENDENT_CODE OFF UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
+    DEFINE_SYMBOL "" POSITION_INDEPENDENT_CODE OFF UNITY_BUILD ON)
   target_compile_options(${target} PRIVATE -fPIC)
   if(target STREQUAL "ddpd_torch_headers")
     target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/hooks/compat/precompiled.hpp)

@@ -6,3 +6,4 @@ add_library(ddpd_config STATIC
   values.cpp)
 target_link_libraries(ddpd_config PUBLIC ddpd_catalog ddpd_common
   PRIVATE nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
+set_target_properties(ddpd_config PROPERTIES UNITY_BUILD ON)

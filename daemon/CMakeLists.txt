@@ -23,8 +23,7 @@ add_library(ddpd_daemon STATIC
   supervise/blame.cpp supervise/supervisor.cpp)
 target_link_libraries(ddpd_daemon PUBLIC
   ddpd_config ddpd_export ddpd_keeping nlohmann_json::nlohmann_json spdlog::spdlog ${DDPD_LIB_uv})
-target_precompile_headers(ddpd_daemon PRIVATE
-  <filesystem> <functional> <map> <nlohmann/json.hpp> <spdlog/spdlog.h>)
+set_target_properties(ddpd_daemon PROPERTIES UNITY_BUILD ON)
 
 add_executable(ddpd main.cpp)
 target_compile_definitions(ddpd PRIVATE DDPD_VERSION="${PROJECT_VERSION}")

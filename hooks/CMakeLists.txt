@@ -6,6 +6,7 @@ add_library(ddpd_numerics STATIC
   algorithms/sparse_rows.cpp kernels/dispatch.cpp server/parcels.cpp
   transport/barrier.cpp transport/shared_memory.cpp transport/shm_transport.cpp)
 target_compile_options(ddpd_numerics PRIVATE -ffp-contract=off)
+set_target_properties(ddpd_numerics PROPERTIES UNITY_BUILD ON)
 target_link_libraries(ddpd_numerics PUBLIC Threads::Threads)
 
 function(ddpd_add_kernels isa)

@@ -14,3 +14,5 @@ add_library(ddpd_export STATIC
 target_include_directories(ddpd_export SYSTEM PRIVATE ${DDPD_HTTPLIB_INCLUDE})
 target_compile_definitions(ddpd_export PRIVATE DDPD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ddpd_export PUBLIC ddpd_common PRIVATE prometheus-cpp::core Threads::Threads)
+set_target_properties(ddpd_export PROPERTIES UNITY_BUILD ON)
+set_source_files_properties(export/http_endpoint.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -61,7 +61,7 @@ template <typename Use>
 
 inline void project_back(const float* m, Factor p, Factor q) {
   __builtin_memset(q.data, 0, q.columns * q.length * sizeof(float));
-  for_row_pairs(p, [=]<size_t Rows, size_t Rank>(size_t first, const float(&weights)[Rows][Rank]) {
+  for_row_pairs(p, [=]<size_t Rows, size_t Rank>(size_t first, const float (&weights)[Rows][Rank]) {
     for_vectors(0, q.length, [=](size_t at, auto lanes) {
       Floats values[Rows];
 #pragma GCC unroll 2
@@ -79,7 +79,7 @@ inline void project_back(const float* m, Factor p, Factor q) {
 }
 
 inline void expand(float* gradient, bool adds, float* m, Factor p, Factor q, const float* own_q) {
-  for_row_pairs(p, [=]<size_t Rows, size_t Rank>(size_t first, const float(&weights)[Rows][Rank]) {
+  for_row_pairs(p, [=]<size_t Rows, size_t Rank>(size_t first, const float (&weights)[Rows][Rank]) {
     const auto add_product = [=](float* out, bool keeps, const float* columns, float sign) {
       for_vectors(0, q.length, [=](size_t at, auto lanes) {
         Floats sums[Rows]{};

@@ -13,16 +13,16 @@ Parcels::Greeting Parcels::greeting() {
 
 bool Parcels::can_open(const Greeting& other) {
   try {
-    if (other.host == host_identity()) other_.emplace(other.ticket);
+    if (other.host == host_identity()) other_ = std::make_unique<SharedMemory>(other.ticket);
   } catch (const std::system_error&) {
     return false;
   }
-  return other_.has_value();
+  return other_ != nullptr;
 }
 
 Bytes Parcels::reserve(size_t size) {
   // With room to spare, since the size of a sparse gradient differs from step to step.
-  if (!own_ || own_->size() < size) own_.emplace(size + (size / 8) + 1);
+  if (!own_ || own_->size() < size) own_ = std::make_unique<SharedMemory>(size + (size / 8) + 1);
   return {own_->data(), size};
 }
 
@@ -33,7 +33,8 @@ Parcels::Ticket Parcels::pack(ConstBytes payload) {
 
 ConstBytes Parcels::open(const Ticket& ticket, size_t size) {
   try {
-    if (!other_ || other_->ticket().inode != ticket.inode) other_.emplace(ticket);
+    if (!other_ || other_->ticket().inode != ticket.inode)
+      other_ = std::make_unique<SharedMemory>(ticket);
   } catch (const std::system_error& error) {
     if (error.code() != std::errc::no_such_file_or_directory) throw;
     throw LostPeer("a parameter server's connection has gone");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 
 #include "hooks/transport/shared_memory.hpp"
 #include "hooks/transport/transport.hpp"
@@ -35,8 +35,8 @@ class Parcels {
   ConstBytes open(const Ticket& ticket, size_t size);
 
  private:
-  std::optional<SharedMemory> own_;
-  std::optional<SharedMemory> other_;
+  std::unique_ptr<SharedMemory> own_;
+  std::unique_ptr<SharedMemory> other_;
 };
 
 }  // namespace ddpd::rpc

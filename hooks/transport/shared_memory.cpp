@@ -16,7 +16,7 @@ uint64_t host_identity() {
   ::uname(&names);
   identity += " " + std::string(names.nodename) + " " + std::to_string(::geteuid());
   for (const char* space : {"/proc/self/ns/pid", "/proc/self/ns/net"}) {
-    struct stat file {};
+    struct stat file{};
     if (::stat(space, &file) == 0) identity += " " + std::to_string(file.st_ino);
   }
   return std::hash<std::string>{}(identity);
@@ -33,7 +33,7 @@ SharedMemory::SharedMemory(size_t size) {
 SharedMemory::SharedMemory(const Ticket& ticket) {
   const std::string path =
       "/proc/" + std::to_string(ticket.pid) + "/fd/" + std::to_string(ticket.fd);
-  struct stat file {};
+  struct stat file{};
   checked(::stat(path.c_str(), &file), "cannot open " + path);
   if (file.st_ino != ticket.inode)
     throw std::system_error(ESTALE, std::generic_category(), "cannot open " + path);
@@ -44,7 +44,7 @@ SharedMemory::SharedMemory(const Ticket& ticket) {
 SharedMemory::~SharedMemory() { ::munmap(data_, size_); }
 
 void SharedMemory::map() {
-  struct stat file {};
+  struct stat file{};
   checked(::fstat(fd_.get(), &file), "fstat");
   ticket_ = {::getpid(), fd_.get(), file.st_ino};
   size_ = file.st_size;

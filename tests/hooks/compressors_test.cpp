@@ -14,7 +14,7 @@ constexpr size_t kRows = 41;
 constexpr size_t kColumns = 37;
 constexpr size_t kLength = (kRows * kColumns) + 5;
 constexpr std::array<char, 3> kKeys{};
-constexpr std::array kMatrixAndBias{Segment{kKeys.data(), kRows, kRows* kColumns},
+constexpr std::array kMatrixAndBias{Segment{kKeys.data(), kRows, kRows * kColumns},
                                     Segment{&kKeys[1], 1, 5}};
 
 double distance(const std::vector<float>& a, const std::vector<float>& b) {

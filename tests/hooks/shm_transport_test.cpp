@@ -54,7 +54,7 @@ TEST(ShmTransport, CarriesMessagesOfUnequalLengths) {
         out[peer] = std::as_bytes(std::span(sent[peer]));
         in[peer] = std::as_writable_bytes(std::span(received[peer]));
       }
-      same_for_all ? transport.gather(out[0], in) : transport.start_exchange(out, in);
+      same_for_all ? transport.start_gather(out[0], in) : transport.start_exchange(out, in);
       transport.finish();
       for (size_t peer = 0; peer < kRanks; ++peer) {
         ASSERT_TRUE(peer == me || received[peer] == message(peer, same_for_all ? 0 : me));

@@ -80,7 +80,7 @@ def _after_new_reducer(original: Callable[..., None]) -> Callable[..., None]:
         if timer is not None:
             _hide_from_dynamo()
             _timers[id(self)] = timer
-            weakref.finalize(self, _timers.pop, id(self), None).atexit = False
+            weakref.finalize(self, _timers.pop, id(self), None)
 
     return wrapper
 

@@ -20,6 +20,7 @@ def init_distributed(
     failed start raises.
     """
     import torch.distributed as dist
+    from torch._C._distributed_c10d import HashStore
 
     if not dist.is_initialized():
         variables = _place(port, *(rank_and_world_size or (None, None)))
@@ -27,7 +28,7 @@ def init_distributed(
         if "TMPDIR" in variables:
             tempfile.tempdir = None  # forget the folder that it may have chosen already
         rank, world_size = int(variables["RANK"]), int(variables["WORLD_SIZE"])
-        store = dist.HashStore() if world_size == 1 else None
+        store = HashStore() if world_size == 1 else None
         dist.init_process_group(_backend(), store=store, rank=rank, world_size=world_size)
     return dist.get_world_size(), dist.get_rank()
 

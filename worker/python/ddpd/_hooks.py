@@ -14,6 +14,8 @@ import torch.distributed as dist
 from ddpd import _build, _recorder
 
 if TYPE_CHECKING:
+    from torch._C._distributed_c10d import BuiltinCommHookType, Reducer
+
     from ddpd._native import PhaseTimer
 
 # These do more than average: they cast for mixed precision, or step the optimizer.
@@ -40,7 +42,7 @@ def attach(model: Any) -> PhaseTimer | None:
     is_copy = "_comm_hooks" in vars(model)
     timer = _native.install(reducer, f"{name}_copy" if is_copy else name)
     _reducers.add(id(reducer))
-    weakref.finalize(reducer, _reducers.discard, id(reducer)).atexit = False
+    weakref.finalize(reducer, _reducers.discard, id(reducer))
 
     if _job_hook() == "python":
         from ddpd._python_hook import configured_hook
@@ -62,23 +64,23 @@ def stand_aside(reason: str) -> None:
 def intercept_registration() -> None:
     """A reducer takes only one hook, so later ones are offered to ddpd's."""
     global _torch_register
-    _torch_register = dist._register_comm_hook
-    torch_register_builtin = dist._register_builtin_comm_hook
+    _torch_register = vars(dist)["_register_comm_hook"]
+    torch_register_builtin = vars(dist)["_register_builtin_comm_hook"]
 
-    def register(reducer: dist.Reducer, state: object, comm_hook: Any) -> None:
+    def register(reducer: Reducer, state: object, comm_hook: Any) -> None:
         function = comm_hook.func if isinstance(comm_hook, functools.partial) else comm_hook
         name = getattr(function, "__name__", type(function).__name__)
         is_ddps = getattr(function, "__module__", None) in _MODULES_OF_DDP_HOOKS
         _offer(reducer, name, is_ddps, lambda: _torch_register(reducer, state, comm_hook))
 
-    def register_builtin(reducer: dist.Reducer, comm_hook_type: dist.BuiltinCommHookType) -> None:
+    def register_builtin(reducer: Reducer, comm_hook_type: BuiltinCommHookType) -> None:
         name = comm_hook_type.name.lower()
         _offer(reducer, name, False, lambda: torch_register_builtin(reducer, comm_hook_type))
 
     vars(dist).update(_register_comm_hook=register, _register_builtin_comm_hook=register_builtin)
 
 
-def _offer(reducer: dist.Reducer, name: str, is_ddps: bool, register: Callable[[], object]) -> None:
+def _offer(reducer: Reducer, name: str, is_ddps: bool, register: Callable[[], object]) -> None:
     if id(reducer) not in _reducers:
         register()
         return

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import GradBucket
 
 from ddpd._recorder import record_end, record_start
 
@@ -42,7 +43,7 @@ class HookState:
         """A span key that no other model, step or bucket has. Take it before the hook returns."""
         return f"{self._model},{self.batch_number},{bucket_index}"
 
-    def _on_bucket(self, bucket: dist.GradBucket) -> None:
+    def _on_bucket(self, bucket: GradBucket) -> None:
         # In a static graph's first step every bucket has index 0, so each counts as a step there,
         # which keeps the keys apart.
         if bucket.index() == 0:
@@ -59,7 +60,7 @@ def configured_hook(group: dist.ProcessGroup) -> tuple[object, Callable[..., Any
     if next(iter(inspect.signature(function).parameters), None) == "process_group":
         return group, function
 
-    def hook(state: HookState, bucket: dist.GradBucket) -> Any:
+    def hook(state: HookState, bucket: GradBucket) -> Any:
         state._on_bucket(bucket)
         return function(state, bucket)
 
