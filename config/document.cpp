@@ -17,8 +17,6 @@
 namespace ddpd::config {
 namespace {
 
-using Kind = Node::Kind;
-
 // yaml-cpp accepts a quote that is still open at the end of the text. It does not accept one that
 // runs into this marker, which otherwise changes nothing.
 constexpr std::string_view kEndMarker = "\n...\n";

@@ -51,6 +51,8 @@ struct Node {
   const Entry* find(std::string_view key) const;
 };
 
+using Kind = Node::Kind;
+
 /// Both throw UsageError.
 NodePtr parse_document(std::string_view text, Source source);
 NodePtr load_document(const std::filesystem::path& file);

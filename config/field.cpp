@@ -10,8 +10,6 @@
 
 namespace ddpd::config {
 
-using Kind = Node::Kind;
-
 void Field::fail(std::string_view problem) const {
   node_->place.fail(fmt::format("{} {}", name_.empty() ? "the file" : name_, problem));
 }

@@ -14,8 +14,6 @@
 namespace ddpd::config {
 namespace {
 
-using Kind = Node::Kind;
-
 constexpr int kMostWorkers = 4096;
 constexpr size_t kLongestName = 127;
 constexpr size_t kMostCommandBytes = 1 << 20;

@@ -8,8 +8,6 @@
 namespace ddpd::config {
 namespace {
 
-using Kind = Node::Kind;
-
 NodePtr with_value(const NodePtr& base, std::string_view path, const NodePtr& value,
                    bool path_is_one_key = false) {
   Node map{Kind::kMap, value->place};
@@ -40,7 +38,7 @@ NodePtr with_value(const NodePtr& base, std::string_view path, const NodePtr& va
 NodePtr with_override(const NodePtr& document, std::string_view assignment) {
   const size_t equals = assignment.find('=');
   const std::string_view key = assignment.substr(0, equals);
-  Source source{"--set " + printable(key), std::filesystem::current_path(), false};
+  const Source source{"--set " + printable(key), std::filesystem::current_path(), false};
   const Place place{std::make_shared<Source>(source)};
   if (equals == std::string_view::npos || key.empty()) {
     place.fail("write KEY=VALUE, as in --set workers_per_node=4");
@@ -53,7 +51,7 @@ NodePtr with_override(const NodePtr& document, std::string_view assignment) {
                         key == "metrics.listen";
   return with_value(document, key,
                     as_typed ? std::make_shared<Node>(Kind::kScalar, place, std::string(text))
-                             : parse_document(text, std::move(source)));
+                             : parse_document(text, source));
 }
 
 }  // namespace ddpd::config

@@ -72,7 +72,7 @@ void collect_tensors(const Value& value, std::vector<at::Tensor>& found) {
     if (value.has_value()) collect_tensors(*value, found);
   } else if constexpr (std::ranges::range<Value>) {
     for (const auto& item : value) collect_tensors(item, found);
-  } else if constexpr (requires { std::tuple_size<Value>::value; }) {
+  } else if constexpr (requires { typename std::tuple_size<Value>::type; }) {
     std::apply([&](const auto&... items) { (collect_tensors(items, found), ...); }, value);
   }
 }

@@ -77,7 +77,7 @@ FuturePtr Channel::defer(const Bucket& bucket, Route route, std::function<void(L
   follow_group(bucket);
   const c10::Device device = bucket.tensor.device();
   if (!lane_) {
-    shared_ = std::shared_ptr<Shared>(new Shared{Links(*bucket.group, device)});
+    shared_ = std::make_shared<Shared>(*bucket.group, device);
     lane_.emplace([shared = shared_] { shared->links.close(); });
   }
   if (route != Route::kProcessGroup && !probed_in_step_) probed_in_step_ = bucket.step;

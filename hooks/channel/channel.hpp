@@ -36,6 +36,8 @@ class Channel {
 
  private:
   struct Shared {
+    Shared(c10d::ProcessGroup& group, c10::Device device) : links(group, device) {}
+
     Links links;
     std::exception_ptr failure;
   };

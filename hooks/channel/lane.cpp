@@ -81,7 +81,7 @@ Lane::~Lane() {
     return;
   }
   // Leaked on purpose: the thread still uses the state, or does not exist in this process.
-  new std::pair(std::move(state_), std::move(thread_));
+  new (std::nothrow) std::pair(std::move(state_), std::move(thread_));
 }
 
 void Lane::post(Task task, bool held) {

@@ -32,7 +32,7 @@ void identify(region::Identity& identity, Family family, std::span<const std::st
     size_t size = std::min(labels[i].size(), region::kLabelBytes - 1);
     // Cut between characters, not inside one.
     while (size > 0 && size < labels[i].size() && (labels[i][size] & 0xC0) == 0x80) --size;
-    std::replace_copy(labels[i].data(), labels[i].data() + size, identity.labels[i].data(), '\0',
+    std::replace_copy(labels[i].begin(), labels[i].begin() + size, identity.labels[i].data(), '\0',
                       ' ');
   }
   identity.family_plus_one.store(static_cast<uint32_t>(family) + 1, std::memory_order_release);

@@ -46,12 +46,14 @@ constinit Misuse never_ended{"never_ended", "pushed out an older one: too many w
   Series(Family::kSpanMisuse, {misuse.reason}).add(1);
   if (misuse.logged.test_and_set()) return;
   const auto shown = [](std::string_view text) {
-    return static_cast<int>(std::min(text.size(), region::kLabelBytes));
+    std::array<char, region::kLabelBytes> copy{};
+    std::copy_n(text.begin(), std::min(text.size(), copy.size() - 1), copy.begin());
+    return copy;
   };
   ::dprintf(STDERR_FILENO,
-            "ddpd: warning: the span of type \"%.*s\" with key \"%.*s\" %s. Further cases are only "
+            "ddpd: warning: the span of type \"%s\" with key \"%s\" %s. Further cases are only "
             "counted, in ddpd_span_misuse_total\n",
-            shown(type), type.data(), shown(key), key.data(), misuse.explanation);
+            shown(type).data(), shown(key).data(), misuse.explanation);
 }
 
 uint64_t tag_of(std::string_view type, std::string_view key) {

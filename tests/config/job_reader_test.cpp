@@ -2,11 +2,10 @@
 
 #include <gmock/gmock.h>
 
-#include <random>
-
 #include "common/usage_error.hpp"
 #include "config/job_writer.hpp"
 #include "config/overrides.hpp"
+#include "tests/seeded.hpp"
 
 namespace ddpd::config {
 namespace {
@@ -151,7 +150,7 @@ TEST(JobReader, DamagedFilesAreReadOrRefusedWithAPlace) {
   const std::string clean =
       "command: [sh, 'a b']\nenv: &e {A: 1}\nhook:\n  name: powersgd\n  rank: 2\nstop_grace: 1m\n";
   constexpr std::string_view kAlphabet = "[]{}:,-&*!|>'\"#%?\n\t e";
-  std::mt19937 random(2);
+  auto random = seeded(2);
   for (int trial = 0; trial < 3000; ++trial) {
     std::string text = clean;
     for (int edit = 0; edit < 3; ++edit) {

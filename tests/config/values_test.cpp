@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include <random>
+#include "tests/seeded.hpp"
 
 namespace ddpd::config {
 namespace {
@@ -43,7 +43,7 @@ TEST(SplitWords, QuotesAsAShellDoesAndExpandsNothing) {
 }
 
 TEST(SplitWords, UndoesJoinWords) {
-  std::mt19937 random(1);
+  auto random = seeded(1);
   constexpr std::string_view kAlphabet = "ab '\"\\\n$";
   for (int trial = 0; trial < 2000; ++trial) {
     std::vector<std::string> words(random() % 4);

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include <random>
+#include "tests/seeded.hpp"
 
 namespace ddpd {
 namespace {
@@ -39,7 +39,7 @@ TEST(LineSplitter, CutsAnEndlessLine) {
 }
 
 TEST(LineSplitter, WhereChunksEndMakesNoDifference) {
-  std::mt19937 random(3);
+  auto random = seeded(3);
   for (int trial = 0; trial < 1000; ++trial) {
     std::string whole;
     std::vector<std::string> chunks(1);

@@ -4,7 +4,8 @@
 
 #include <csignal>
 #include <map>
-#include <random>
+
+#include "tests/seeded.hpp"
 
 namespace ddpd {
 namespace {
@@ -204,7 +205,7 @@ TEST(Supervisor, GivesUpOnAProcessThatSurvivesSigkill) {
 }
 
 TEST(Supervisor, AfterAnyHistoryAStopEndsTheJobWithinItsDeadlines) {
-  std::mt19937 random(4);
+  auto random = seeded(4);
   for (int trial = 0; trial < 2000; ++trial) {
     Simulation job(
         {.workers = 3, .servers = 1, .max_restarts = 2, .backoff = 1s, .stop_grace = 5s});

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
+
+#include "tests/seeded.hpp"
 
 namespace ddpd {
 namespace {
@@ -17,7 +18,7 @@ TEST(Buckets, TheLookupAgreesWithASearchAtEveryBound) {
     for (const uint64_t value : {bound - 1, bound, bound + 1})
       ASSERT_EQ(buckets::index_of(value), search(value));
   }
-  std::mt19937_64 random(5);
+  auto random = seeded(5);
   for (int trial = 0; trial < 100'000; ++trial) {
     const uint64_t value = random() >> (random() % 64);
     ASSERT_EQ(buckets::index_of(value), search(value)) << value;
@@ -25,7 +26,7 @@ TEST(Buckets, TheLookupAgreesWithASearchAtEveryBound) {
 }
 
 TEST(Distribution, QuantilesAreCloseFromMicrosecondsToMinutes) {
-  std::mt19937_64 random(6);
+  auto random = seeded(6);
   for (const double typical : {2e4, 3e6, 5e10}) {
     std::lognormal_distribution<double> draw(std::log(typical), 0.7);
     std::vector<uint64_t> values(5000);

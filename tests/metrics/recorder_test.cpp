@@ -2,13 +2,13 @@
 #include <gmock/gmock.h>
 #include <sys/mman.h>
 
-#include <random>
 #include <thread>
 
 #include "metrics/export/scrape.hpp"
 #include "metrics/record/internal.hpp"
 #include "metrics/record/record.hpp"
 #include "metrics/record/series.hpp"
+#include "tests/seeded.hpp"
 
 namespace ddpd {
 namespace {
@@ -87,7 +87,7 @@ TEST_F(Recorder, SpanNamesPastTheLimitAreDroppedAndLeaveRoomForHooks) {
   for (int attempt = 0; attempt < 2; ++attempt) {
     start_attempt();
     for (size_t i = 0; i < region::kMaxSpanSeries + 10; ++i) {
-      record_start("t", "key", std::to_string((attempt * 1000) + i));
+      record_start("t", "key", std::to_string((attempt * size_t{1000}) + i));
       record_end("t", "key");
     }
   }
@@ -121,7 +121,7 @@ TEST_F(Recorder, NamesStayText) {
 TEST_F(Recorder, AScribbledRegionCannotLowerACountOrBreakThePage) {
   Series(Family::kSpanDuration, {"t", "n"}).observe(5000);
   uint64_t count = span("t", "n").count();
-  std::mt19937_64 random(7);
+  auto random = seeded(7);
   const std::span words(reinterpret_cast<uint64_t*>(recorder::attached),
                         sizeof(region::Region) / 8);
   for (const uint64_t mask : {0UL, ~0UL, 0x0000000700000007UL, 0UL}) {
