@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,6 +21,11 @@ WORKER = PROGRAMS / "idle_worker"
 def _mebibytes(pid: int, field: str = "VmHWM") -> float:
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def _busy_seconds(pid: int) -> float:
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
 def _last_start_ns(lines: Iterable[str], workers: int) -> int:
@@ -82,3 +88,29 @@ def scrape() -> None:
             )
         target = verdict("50 ms", statistics.median(times) < 0.05) if workers == 64 else "linear"
         row(f"Scrape {workers} workers", "", "", spread(times), result, target)
+
+
+def idle() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "jobs").mkdir()
+        for number in range(100):
+            Path(folder, "jobs", f"{number}.yaml").write_text("command: 'true'")
+        Path(folder, "ddpd.yaml").write_text("{metrics: {listen: 0}, socket: control}")
+        with subprocess.Popen(
+            ["ddpd", "serve", f"{folder}/ddpd.yaml"], stderr=subprocess.PIPE, text=True
+        ) as service:
+            assert service.stderr
+            list(itertools.islice((line for line in service.stderr if "succeeded" in line), 100))
+            time.sleep(1)
+            busy = -_busy_seconds(service.pid)
+            time.sleep(20)
+            share = (busy + _busy_seconds(service.pid)) / 20
+            service.terminate()
+    row(
+        "An idle service, after 100 jobs",
+        "",
+        "",
+        f"{share:.3%} of a core",
+        "",
+        verdict("0.5%", share < 0.005),
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 import monitoring
+import recovery
 import table
 import training
 
@@ -21,6 +22,8 @@ SUITES = {
         monitoring.span,
         monitoring.scrape,
         monitoring.launcher,
+        monitoring.idle,
+        recovery.recovery,
     )
 }
 

@@ -13,6 +13,14 @@ inline double in_seconds(Duration duration) {
   return std::chrono::duration<double>(duration).count();
 }
 
+inline Duration from_seconds(double seconds) {
+  return std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds));
+}
+
+inline double unix_seconds() {
+  return in_seconds(std::chrono::system_clock::now().time_since_epoch());
+}
+
 /// Three significant digits in a fitting unit: "1.25 ms".
 std::string rounded(Duration duration);
 

@@ -44,17 +44,35 @@ std::filesystem::path draft_of(const std::filesystem::path& path) {
   return path.parent_path() / ("." + path.filename().string() + ".draft");
 }
 
-void write_atomically(const std::filesystem::path& path, std::string_view data, mode_t mode) {
+namespace {
+
+void replace_file(const std::filesystem::path& path, std::string_view data, mode_t mode,
+                  bool syncs) {
   const auto draft = draft_of(path);
   try {
     const UniqueFd file(
         checked(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode), "open"));
     write_all(file.get(), data);
+    if (syncs) checked(::fsync(file.get()), "fsync");
     checked(::rename(draft.c_str(), path.c_str()), "rename");
+    if (!syncs) return;
+    const UniqueFd folder(
+        checked(::open(path.parent_path().c_str(), O_RDONLY | O_CLOEXEC), "open"));
+    checked(::fsync(folder.get()), "fsync");
   } catch (const std::system_error& error) {
     ::unlink(draft.c_str());
     throw std::system_error(error.code(), "cannot write " + path.string());
   }
+}
+
+}  // namespace
+
+void write_atomically(const std::filesystem::path& path, std::string_view data, mode_t mode) {
+  replace_file(path, data, mode, /*syncs=*/false);
+}
+
+void write_durably(const std::filesystem::path& path, std::string_view data, mode_t mode) {
+  replace_file(path, data, mode, /*syncs=*/true);
 }
 
 }  // namespace ddpd

@@ -19,6 +19,9 @@ void write_all(int fd, std::string_view data);
 /// Readers see the old content or the new, never a part.
 void write_atomically(const std::filesystem::path& path, std::string_view data, mode_t mode = 0666);
 
+/// The same, and on the disk when it returns, so that it outlasts a loss of power.
+void write_durably(const std::filesystem::path& path, std::string_view data, mode_t mode);
+
 /// Where write_atomically() builds `path`.
 std::filesystem::path draft_of(const std::filesystem::path& path);
 

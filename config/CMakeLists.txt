@@ -2,7 +2,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
 add_library(ddpd_config STATIC
-  document.cpp field.cpp hook_reader.cpp host.cpp job_reader.cpp job_writer.cpp overrides.cpp
+  daemon_reader.cpp document.cpp field.cpp hook_reader.cpp host.cpp job_reader.cpp job_writer.cpp overrides.cpp
   values.cpp)
 target_link_libraries(ddpd_config PUBLIC ddpd_catalog ddpd_common
   PRIVATE nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)

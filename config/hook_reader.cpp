@@ -93,6 +93,10 @@ Plan read_hook(const Field& hook) {
   return plan;
 }
 
+Plan parse_hook(std::string_view text) {
+  return read_hook(Field(parse_document(text, {"switch-hook", "/", false}), "hook"));
+}
+
 std::string range_of(const catalog::Option& option) {
   if (option.type == Type::kChoice) return fmt::to_string(fmt::join(option.choices, " | "));
   if (option.type == Type::kImport) return R"("module:name")";

@@ -40,13 +40,17 @@ int visible_gpus(const char* visible_devices) {
     if (UniqueFd(::open(fmt::format("/dev/nvidia{}", i).c_str(), O_RDONLY | O_CLOEXEC))) ++present;
   }
   if (visible_devices == nullptr) return present;
-  int listed = 0;
+  return std::min(present, static_cast<int>(listed_gpus(visible_devices).size()));
+}
+
+std::vector<std::string> listed_gpus(const std::string& visible_devices) {
+  std::vector<std::string> listed;
   std::istringstream list(visible_devices);
   for (std::string item; std::getline(list, item, ',');) {
     if (trimmed(item).empty() || trimmed(item).starts_with('-')) break;  // as CUDA does
-    ++listed;
+    listed.emplace_back(trimmed(item));
   }
-  return std::min(present, listed);
+  return listed;
 }
 
 Lookup find_program(const std::string& word, const fs::path& workdir,

@@ -23,9 +23,11 @@ constexpr std::array<std::string_view, 10> kSetByDdpd{
     "RANK",       "LOCAL_RANK",       "GROUP_RANK",       "ROLE_RANK",   "ROLE_WORLD_SIZE",
     "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"};
 
-const char* variable(const JobSpec& job, const char* name) {
-  const auto found = job.env.find(name);
-  return found != job.env.end() ? found->second.c_str() : std::getenv(name);
+const char* variable(const JobSpec& job, const JobDefaults& defaults, const char* name) {
+  for (const Environment* source : {&job.env, &defaults.inherited}) {
+    if (source->contains(name)) return source->at(name).c_str();
+  }
+  return nullptr;
 }
 
 std::string read_name(const Field& field) {
@@ -83,22 +85,45 @@ std::vector<std::string> read_command(const Field& field) {
   return words;
 }
 
-int read_workers(const Field& field, const JobSpec& job) {
+int read_workers(const Field& field, const char* visible_devices) {
   const std::string_view typed = trimmed(field.node().text);
   if (typed.empty() || std::isalpha(static_cast<unsigned char>(typed.front())) == 0) {
     return static_cast<int>(field.integer(1, kMostWorkers));
   }
   const std::string device = field.choice({"auto", "gpu", "cpu"});
-  const int gpus = device == "cpu" ? 0 : visible_gpus(variable(job, "CUDA_VISIBLE_DEVICES"));
+  const int gpus = device == "cpu" ? 0 : visible_gpus(visible_devices);
   if (gpus == 0 && device == "gpu") field.fail("is gpu, but no GPU is visible here");
   return gpus > 0 ? gpus : usable_cpus();
 }
 
-RestartSpec read_restart(const Field& field) {
-  field.allow_keys({"max", "backoff"});
+// A standby is the job's own command, held up by ddpd's start-up module. A wrapper would run early.
+void require_plain_python(const Field& standby, const std::vector<std::string>& command) {
+  const std::string program = std::filesystem::path(command.front()).filename();
+  if (!program.starts_with("python") ||
+      program.find_first_not_of("0123456789.t", 6) != std::string::npos)
+    standby.fail("needs a command that starts with python, but it starts with " +
+                 in_quotes(command.front()));
+  for (size_t i = 1; i < command.size() && command[i].starts_with('-'); ++i) {
+    const std::string& word = command[i];
+    const size_t takes_value = word.starts_with("--") ? 0 : word.find_first_of("cmWX");
+    if (word.find_first_of("IES") < takes_value)
+      standby.fail("cannot work with python " + printable(word) +
+                   ", which skips ddpd's start-up module");
+    if (takes_value == std::string::npos || takes_value == 0) continue;
+    if (word[takes_value] == 'c' || word[takes_value] == 'm') break;
+    if (takes_value + 1 == word.size()) ++i;
+  }
+}
+
+RestartSpec read_restart(const Field& field, const std::vector<std::string>& command) {
+  field.allow_keys({"max", "backoff", "standby"});
   RestartSpec restart;
   if (const auto max = field["max"]) restart.max = static_cast<int>(max->integer(0, 1'000'000));
   if (const auto backoff = field["backoff"]) restart.backoff = backoff->duration();
+  if (const auto standby = field["standby"]) {
+    restart.standby = standby->boolean();
+    if (restart.standby) require_plain_python(*standby, command);
+  }
   return restart;
 }
 
@@ -118,18 +143,19 @@ Plan read_plan(const Field& root) {
   return plan;
 }
 
-void locate(const Field& root, const Field& command, JobSpec& job) {
+void locate(const Field& root, const Field& command, const JobDefaults& defaults, JobSpec& job) {
   const auto& folder = root.node().place.source->folder;
   const auto workdir = root["workdir"];
   const auto runs_dir = root["runs_dir"];
   job.workdir = workdir ? workdir->path() : weakly_canonical(folder);
-  job.runs_dir = runs_dir ? runs_dir->path() : weakly_canonical(folder) / "ddpd-runs";
+  job.runs_dir = runs_dir ? runs_dir->path() : defaults.runs_dir;
+  if (job.runs_dir.empty()) job.runs_dir = weakly_canonical(folder) / "ddpd-runs";
 
   std::error_code ignored;
   if (workdir && !is_directory(job.workdir, ignored)) {
     workdir->fail(in_quotes(job.workdir.string()) + " is not a folder");
   }
-  const char* search_path = variable(job, "PATH");
+  const char* search_path = variable(job, defaults, "PATH");
   const auto [program, problem] = find_program(
       job.command.front(), job.workdir, search_path != nullptr ? search_path : "/usr/bin:/bin");
   if (program.empty()) command.fail(in_quotes(job.command.front()) + " " + problem);
@@ -138,43 +164,46 @@ void locate(const Field& root, const Field& command, JobSpec& job) {
 
 }  // namespace
 
-JobSpec read_job(const NodePtr& document, const std::string& default_name) {
-  const Field root(document, "");
-  if (const auto version = root["version"];
-      version && parse_integer(version->text()) != kJobFormat) {
+void require_known_version(const Field& root) {
+  if (const auto version = root["version"]; version && parse_integer(version->text()) != kJobFormat)
     version->expected(fmt::format("{} for this release of ddpd", kJobFormat));
-  }
+}
+
+JobSpec read_job(const NodePtr& document, const JobDefaults& defaults) {
+  const Field root(document, "");
+  require_known_version(root);
   root.allow_keys({"name", "command", "workdir", "env", "workers_per_node", "nodes", "backend",
                    "hook", "script_hook", "restart", "stop_grace", "metrics", "runs_dir",
                    "version"});
   const auto command = root["command"];
   if (!command) root.fail("has no command; add one, such as `command: [python, train.py]`");
 
-  JobSpec job{.name = as_utf8(default_name.substr(0, kLongestName)),
+  JobSpec job{.name = as_utf8(defaults.name.substr(0, kLongestName)),
               .command = read_command(*command)};
   if (const auto name = root["name"]) job.name = read_name(*name);
   if (const auto env = root["env"]) job.env = read_env(*env);
   if (const auto workers = root["workers_per_node"])
-    job.workers_per_node = read_workers(*workers, job);
+    job.workers_per_node = read_workers(*workers, variable(job, defaults, "CUDA_VISIBLE_DEVICES"));
   if (const auto nodes = root["nodes"]; nodes && parse_integer(nodes->node().text) != 1) {
     nodes->expected("1, since ddpd runs a job on one node");
   }
   if (const auto backend = root["backend"]) job.backend = backend->choice({"auto", "gloo", "nccl"});
   job.plan = read_plan(root);
-  if (const auto restart = root["restart"]) job.restart = read_restart(*restart);
+  if (const auto restart = root["restart"]) job.restart = read_restart(*restart, job.command);
   if (const auto grace = root["stop_grace"]) job.stop_grace = grace->duration();
   if (const auto metrics = root["metrics"]) job.metrics = read_metrics(*metrics);
-  locate(root, *command, job);
+  locate(root, *command, defaults, job);
   return job;
 }
 
-JobSpec load_job(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
+NodePtr load_with_overrides(const std::filesystem::path& file,
+                            const std::vector<std::string>& overrides) {
   NodePtr document = load_document(file);
   // An empty file becomes a map here, so that its folder stays the job's under any --set.
   if (document->kind == Kind::kEmpty)
     document = std::make_shared<Node>(Kind::kMap, document->place);
   for (const std::string& assignment : overrides) document = with_override(document, assignment);
-  return read_job(document, file.stem());
+  return document;
 }
 
 }  // namespace ddpd::config

@@ -14,6 +14,7 @@ namespace ddpd {
 struct RestartSpec {
   int max = 0;
   Duration backoff = std::chrono::seconds(1);
+  bool standby = false;
 };
 
 struct MetricsSpec {

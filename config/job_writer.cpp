@@ -57,7 +57,8 @@ std::string to_yaml(const JobSpec& job) {
   out << YAML::EndMap << "script_hook" << job.plan.script_hook;
 
   out << "restart" << YAML::BeginMap << "max" << job.restart.max;
-  out << "backoff" << exact(job.restart.backoff) << YAML::EndMap;
+  out << "backoff" << exact(job.restart.backoff) << "standby" << job.restart.standby
+      << YAML::EndMap;
   out << "stop_grace" << exact(job.stop_grace);
   out << "metrics" << YAML::BeginMap;
   put(out, "listen", job.metrics.listen.text());

@@ -70,6 +70,19 @@ std::optional<Duration> parse_duration(std::string_view text) {
   return Duration(std::llround(*seconds * 1e9));
 }
 
+std::optional<uint64_t> parse_size(std::string_view text) {
+  const size_t digits = std::min(text.size(), text.find_first_not_of("0123456789. "));
+  const auto number = parse_real(text.substr(0, digits));
+  std::string unit = lower_case(trimmed(text.substr(digits)));
+  if (unit.ends_with('b')) unit.pop_back();
+  const bool is_binary = unit.size() == 2 && unit.ends_with('i');
+  const size_t power = unit.empty() ? 0 : std::string_view(" kmgt").find(unit.front());
+  if (!number || power == std::string_view::npos || unit.size() > (is_binary ? 2 : 1))
+    return std::nullopt;
+  const double bytes = *number * std::pow(is_binary ? 1024 : 1000, power);
+  return bytes < 0x1p62 ? std::optional(static_cast<uint64_t>(bytes)) : std::nullopt;
+}
+
 std::optional<Address> parse_address(std::string_view text) {
   text = trimmed(text);
   const size_t colon = text.rfind(':');

@@ -18,6 +18,9 @@ std::optional<double> parse_real(std::string_view text);
 /// Seconds as a bare number, or numbers with falling units: 30, 0.5s, 1m30s, 250ms, 2d.
 std::optional<Duration> parse_duration(std::string_view text);
 
+/// Bytes as a bare number, or with a unit: 100MB and 100M are decimal, 100MiB is binary.
+std::optional<uint64_t> parse_size(std::string_view text);
+
 /// host:port, [v6]:port, :port for every interface, or a bare port for loopback.
 std::optional<Address> parse_address(std::string_view text);
 

@@ -7,7 +7,6 @@
 #include <cstdio>
 
 #include "common/usage_error.hpp"
-#include "config/job_reader.hpp"
 #include "daemon/commands/commands.hpp"
 
 namespace ddpd {
@@ -27,51 +26,127 @@ void prepare_process() {
   ::mallopt(M_ARENA_MAX, 1);
 }
 
-struct JobArguments {
-  std::string file;
-  std::vector<std::string> overrides;
+// Declares the commands. Only one of them runs, so they share their variables.
+class CommandLine {
+ public:
+  explicit CommandLine(CLI::App& app) : app_(app) {
+    declare_daemons();
+    declare_descriptions();
+    declare_clients();
+  }
 
-  CLI::App* declare(CLI::App* command) {
-    command->add_option("JOB.yaml", file, "The job's file")->required();
-    command->add_option("--set", overrides, "Overrides a key, such as restart.max=3")
+  int exit_code() const { return exit_code_; }
+
+ private:
+  CLI::App* add(const char* name, const char* help, const std::function<int()>& action) {
+    return app_.add_subcommand(name, help)->callback([this, action] { exit_code_ = action(); });
+  }
+
+  CLI::App* with_file(CLI::App* command, const char* name, const char* help) {
+    command->add_option(name, file_.file, help)->required();
+    command->add_option("--set", file_.overrides, "Overrides a key, such as restart.max=3")
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
     return command;
   }
 
-  JobSpec load() const { return config::load_job(file, overrides); }
+  CLI::App* with_socket(CLI::App* command) {
+    command
+        ->add_option("--socket", target_.socket, "The daemon's socket; by default it is looked for")
+        ->type_name("PATH")
+        ->envname("DDPD_SOCKET");
+    return command;
+  }
+
+  CLI::App* with_job(CLI::App* command,
+                     const char* help = "The job's name; by default the only live one") {
+    command->add_option("JOB", target_.job, help);
+    return with_socket(command);
+  }
+
+  void declare_daemons() {
+    with_file(add("run", "Runs one job in the foreground",
+                  [this] { return commands::run(file_, target_.socket); }),
+              "JOB.yaml", "The job's file")
+        ->add_option("--socket", target_.socket, "Where to put the control socket")
+        ->type_name("PATH");
+    with_file(add("serve", "Runs the service: many jobs, one metrics endpoint",
+                  [this] { return commands::serve(file_); }),
+              "DAEMON.yaml", "The service's file");
+  }
+
+  void declare_descriptions() {
+    with_file(add("check", "Validates a file, and prints what it resolves to",
+                  [this] { return commands::check(file_); }),
+              "FILE", "A job's file, or a service's");
+    add("hooks", "Lists the hooks and their options", commands::hooks);
+    CLI::App* report = add("report", "Prints how a run ended, and its latency table",
+                           [this] { return commands::report(file_.file, as_json_); });
+    report->add_option("RUN", file_.file, "A run's folder, such as ddpd-runs/latest")->required();
+    report->add_flag("--json", as_json_, "As JSON, with times in seconds");
+  }
+
+  void declare_clients() {
+    CLI::App* submit = add("submit", "Hands a job to the service",
+                           [this] { return commands::submit(file_, target_.socket, stays_); });
+    with_socket(with_file(submit, "JOB.yaml", "The job's file"))
+        ->add_flag("--wait", stays_, "Waits for its end, and exits with its code");
+
+    CLI::App* status = add("status", "Lists the jobs, or one job's ranks",
+                           [this] { return commands::status(target_, as_json_, stays_); });
+    with_job(status, "A job's name; by default all")
+        ->add_flag("--json", as_json_, "As JSON, with times in seconds");
+    status->add_flag("-w,--watch", stays_, "Shows every rank, anew each second");
+
+    CLI::App* logs = add("logs", "Prints a job's output",
+                         [this] { return commands::logs(target_, stays_, ranks_); });
+    with_job(logs)->add_flag("-f,--follow", stays_, "Goes on until the job ends");
+    logs->add_option("--rank", ranks_, "Only this rank; may be repeated")->allow_extra_args(false);
+
+    with_job(add("stop", "Stops a job, and waits for its end", [this] {
+      return commands::stop(target_, kills_);
+    }))->add_flag("--kill", kills_, "With no stop_grace");
+    with_job(add("reload", "Makes a daemon read its files again, as SIGHUP does",
+                 [this] { return commands::reload(target_); }),
+             "A job of that daemon; by default the service");
+
+    CLI::App* switch_hook = add("switch-hook", "Changes the hook of a running job", [this] {
+      if (words_.size() == 2) target_.job = words_.front();
+      return commands::switch_hook(target_, words_.back(), timeout_);
+    });
+    with_socket(switch_hook)
+        ->add_option("JOB_AND_HOOK", words_,
+                     "[JOB] HOOK, such as `resnet fp16` or `'{name: powersgd, rank: 8}'`")
+        ->required()
+        ->expected(1, 2);
+    switch_hook->add_option("--timeout", timeout_, "How long the ranks may take to reach a step")
+        ->capture_default_str();
+  }
+
+  CLI::App& app_;
+  int exit_code_ = kBadUsage;
+  commands::FileArguments file_;
+  commands::Target target_;
+  std::vector<std::string> words_;
+  std::vector<int> ranks_;
+  std::string timeout_ = "60s";
+  bool as_json_ = false;
+  bool stays_ = false;
+  bool kills_ = false;
 };
 
 int dispatch(int argc, char** argv) {
   CLI::App app("Launches PyTorch DDP workers, and measures their gradient communication.", "ddpd");
   app.set_version_flag("--version", "ddpd " DDPD_VERSION);
   app.require_subcommand(0, 1);
-  int exit_code = kBadUsage;
-
-  JobArguments job;
-  job.declare(app.add_subcommand("run", "Runs one job in the foreground"))->callback([&] {
-    exit_code = commands::run(job.load());
-  });
-  job.declare(app.add_subcommand("check", "Validates a job, and prints what it resolves to"))
-      ->callback([&] { exit_code = commands::check(job.load()); });
-  app.add_subcommand("hooks", "Lists the hooks and their options")->callback([&] {
-    exit_code = commands::hooks();
-  });
-
-  std::string run_folder;
-  bool as_json = false;
-  CLI::App* report = app.add_subcommand("report", "Prints how a run ended, and its latency table");
-  report->add_option("RUN", run_folder, "A run's folder, such as ddpd-runs/latest")->required();
-  report->add_flag("--json", as_json, "As JSON, with times in seconds");
-  report->callback([&] { exit_code = commands::report(run_folder, as_json); });
-
+  CommandLine commands(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
   if (app.get_subcommands().empty()) std::fputs(app.help().c_str(), stderr);
-  return exit_code;
+  return commands.exit_code();
 }
 
 }  // namespace

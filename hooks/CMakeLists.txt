@@ -1,4 +1,7 @@
-add_library(ddpd_catalog STATIC catalog/plan.cpp)
+# What the daemon and its workers must agree on: no libtorch.
+add_library(ddpd_catalog STATIC
+  catalog/plan.cpp switching/chair.cpp switching/follower.cpp switching/voter.cpp)
+set_target_properties(ddpd_catalog PROPERTIES UNITY_BUILD ON)
 
 # Kernels, the shared-memory transport and the algorithms on top of a Transport: no libtorch.
 add_library(ddpd_numerics STATIC

@@ -13,16 +13,18 @@ function(ddpd_add_test name)
 endfunction()
 
 ddpd_add_test(config_test
-  SOURCES common/text_test.cpp config/job_reader_test.cpp config/values_test.cpp
+  SOURCES common/text_test.cpp config/daemon_reader_test.cpp
+          config/job_reader_test.cpp config/values_test.cpp
           worker/placement_test.cpp ../worker/placement.cpp
   LIBRARIES ddpd_config)
 ddpd_add_test(daemon_test
-  SOURCES daemon/line_splitter_test.cpp daemon/outbox_test.cpp daemon/supervisor_test.cpp
-  LIBRARIES ddpd_daemon)
+  SOURCES daemon/line_splitter_test.cpp daemon/outbox_test.cpp daemon/slots_test.cpp
+          daemon/supervisor_test.cpp
+  LIBRARIES ddpd_logic)
 ddpd_add_test(hooks_test
   SOURCES hooks/compressors_test.cpp hooks/kernels_test.cpp hooks/shm_transport_test.cpp
-          hooks/sparse_rows_test.cpp hooks/table_test.cpp
-  LIBRARIES ddpd_tables)
+          hooks/sparse_rows_test.cpp hooks/switching_test.cpp hooks/table_test.cpp
+  LIBRARIES ddpd_catalog ddpd_tables)
 ddpd_add_test(metrics_test
   SOURCES metrics/distribution_test.cpp metrics/recorder_test.cpp
   LIBRARIES ddpd_export ddpd_record_objects)

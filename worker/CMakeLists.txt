@@ -4,7 +4,8 @@ target_link_options(ddpd_placement PRIVATE -static-libstdc++ -static-libgcc LINK
 
 set(python_files
   startup/sitecustomize.py ddpd/__init__.py ddpd/_attach.py ddpd/_collectives.py
-  ddpd/_distributed.py ddpd/_hooks.py ddpd/_python_hook.py ddpd/_recorder.py ddpd/py.typed)
+  ddpd/_distributed.py ddpd/_hooks.py ddpd/_python_hook.py ddpd/_recorder.py
+  ddpd/_rendezvous.py ddpd/py.typed)
 foreach(file IN LISTS python_files)
   string(REGEX REPLACE "^ddpd/" "python/ddpd/" place ${file})
   add_custom_command(OUTPUT ${DDPD_PRIVATE_DIR}/${place} DEPENDS python/${file} VERBATIM

@@ -1,5 +1,6 @@
 #include "worker/data_parallel.hpp"
 
+#include <torch/csrc/autograd/custom_function.h>
 #include <torch/nn/modules/embedding.h>
 
 #include "hooks/compat/reducer.hpp"
@@ -11,6 +12,23 @@ namespace ddpd {
 namespace {
 
 constexpr size_t kBroadcastBytes = 250 << 20;
+
+// Joins the outputs in one node. A backward pass from any of them then reaches the parameters of
+// all, with undefined gradients for those that the loss left out, and the reducer waits for none.
+struct JoinOutputs : torch::autograd::Function<JoinOutputs> {
+  static std::vector<at::Tensor> forward(torch::autograd::AutogradContext* context,
+                                         at::TensorList outputs) {
+    context->set_materialize_grads(false);
+    std::vector<at::Tensor> copies;
+    for (const at::Tensor& output : outputs) copies.push_back(output.clone());
+    return copies;
+  }
+
+  static std::vector<at::Tensor> backward(torch::autograd::AutogradContext* /*context*/,
+                                          std::vector<at::Tensor> gradients) {
+    return gradients;
+  }
+};
 
 bool has_sparse_gradient(const torch::nn::Module& module) {
   if (const auto* embedding = module.as<torch::nn::Embedding>()) return embedding->options.sparse();
@@ -91,15 +109,25 @@ void DataParallelBase::before_forward() {
   hook_->phases()->forward_started();
 }
 
-void DataParallelBase::after_forward(const std::vector<at::Tensor>& outputs) {
-  hook_->phases()->forward_ended(outputs);
+void DataParallelBase::after_forward(const std::vector<at::Tensor*>& places) {
+  std::vector<at::Tensor> outputs;
+  for (const at::Tensor* place : places) {
+    if (place->requires_grad()) outputs.push_back(*place);
+  }
   buffers_are_due_ = at::GradMode::is_enabled() && syncs_gradients_;
-  if (!buffers_are_due_) return;
-  TORCH_CHECK(!options_.find_unused_parameters || !outputs.empty(),
-              "ddpd: find_unused_parameters needs forward() to return its tensors, alone or in "
-              "standard containers");
-  reducer_->prepare_for_backward(options_.find_unused_parameters ? outputs
-                                                                 : std::vector<at::Tensor>{});
+  if (buffers_are_due_ && options_.find_unused_parameters) {
+    TORCH_CHECK(!places.empty(),
+                "ddpd: find_unused_parameters needs forward() to return its tensors, alone or in "
+                "standard containers");
+    reducer_->prepare_for_backward(outputs);
+    if (outputs.size() > 1) outputs = JoinOutputs::apply(at::TensorList(outputs));
+    for (size_t next = 0; at::Tensor* place : places) {
+      if (place->requires_grad()) *place = outputs[next++];
+    }
+  } else if (buffers_are_due_) {
+    reducer_->prepare_for_backward({});
+  }
+  hook_->phases()->forward_ended(outputs);
 }
 
 void DataParallelBase::broadcast(std::vector<at::Tensor> tensors) const {

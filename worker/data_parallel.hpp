@@ -48,7 +48,8 @@ class DataParallelBase {
   DataParallelBase(std::shared_ptr<torch::nn::Module> module, DataParallelOptions options);
 
   void before_forward();
-  void after_forward(const std::vector<at::Tensor>& outputs);
+  /// It may replace the outputs.
+  void after_forward(const std::vector<at::Tensor*>& places);
 
  private:
   void broadcast(std::vector<at::Tensor> tensors) const;
@@ -65,15 +66,15 @@ namespace detail {
 
 /// Finds the tensors in tuples, pairs, containers and optionals, nested in any way.
 template <typename Value>
-void collect_tensors(const Value& value, std::vector<at::Tensor>& found) {
+void collect_tensors(Value& value, std::vector<at::Tensor*>& found) {
   if constexpr (std::is_same_v<Value, at::Tensor>) {
-    if (value.defined()) found.push_back(value);
+    if (value.defined()) found.push_back(&value);
   } else if constexpr (requires { value.has_value(); }) {
     if (value.has_value()) collect_tensors(*value, found);
   } else if constexpr (std::ranges::range<Value>) {
-    for (const auto& item : value) collect_tensors(item, found);
+    for (auto&& item : value) collect_tensors(item, found);
   } else if constexpr (requires { typename std::tuple_size<Value>::type; }) {
-    std::apply([&](const auto&... items) { (collect_tensors(items, found), ...); }, value);
+    std::apply([&](auto&... items) { (collect_tensors(items, found), ...); }, value);
   }
 }
 
@@ -97,7 +98,7 @@ class DistributedDataParallel : public DataParallelBase {
   auto forward(Arguments&&... arguments) {
     before_forward();
     auto output = holder_->forward(std::forward<Arguments>(arguments)...);
-    std::vector<at::Tensor> tensors;
+    std::vector<at::Tensor*> tensors;
     detail::collect_tensors(output, tensors);
     after_forward(tensors);
     return output;

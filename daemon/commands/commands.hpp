@@ -1,15 +1,45 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
-#include "config/job_spec.hpp"
+#include "config/job_reader.hpp"
 
 // What the command line does. Each returns the exit code, or throws: UsageError for exit code 2.
 namespace ddpd::commands {
 
-int run(const JobSpec& job);
-int check(const JobSpec& job);
+/// A file, and its --set.
+struct FileArguments {
+  std::filesystem::path file;
+  std::vector<std::string> overrides;
+
+  config::NodePtr document() const { return config::load_with_overrides(file, overrides); }
+  JobSpec job(const std::filesystem::path& runs_dir = {}) const {
+    return config::read_job(document(), {file.stem(), runs_dir});
+  }
+};
+
+/// Which daemon and job a client means. Either is empty if it was left out.
+struct Target {
+  std::string socket;
+  std::string job;
+};
+
+int run(const FileArguments& arguments, const std::string& socket);
+int serve(const FileArguments& arguments);
+
+int check(const FileArguments& arguments);
 int hooks();
 int report(const std::filesystem::path& folder, bool as_json);
+
+int submit(const FileArguments& arguments, const std::string& socket, bool waits);
+int stop(const Target& target, bool kills);
+int switch_hook(const Target& target, const std::string& hook, const std::string& timeout);
+int reload(const Target& target);
+int status(const Target& target, bool as_json, bool watches);
+int logs(const Target& target, bool follows, const std::vector<int>& ranks);
+
+/// Writes to stdout, and returns 0.
+int print(const std::string& text);
 
 }  // namespace ddpd::commands

@@ -8,28 +8,46 @@
 #include "common/files.hpp"
 #include "common/table.hpp"
 #include "common/text.hpp"
+#include "common/usage_error.hpp"
+#include "config/daemon_reader.hpp"
 #include "config/hook_reader.hpp"
 #include "daemon/commands/commands.hpp"
 #include "daemon/launch/worker_launch.hpp"
 #include "daemon/report/report.hpp"
+#include "daemon/service/jobs_folder.hpp"
 
 namespace ddpd::commands {
 namespace {
 
-int print(const std::string& text) {
-  write_all(STDOUT_FILENO, text);
-  return 0;
+int print_facts(std::vector<Row> rows) {
+  for (Row& row : rows) row[1] = printable(row[1]);
+  return print(render_table(rows, 2));
 }
 
-std::string hook_text(const Plan& plan) {
-  std::string text = plan.hook;
-  for (const auto& [option, value] : plan.options) text += fmt::format(" {}={}", option, value);
-  return text;
+int check_daemon(const DaemonSpec& daemon) {
+  const JobsFolder folder = JobsFolder::read(daemon);
+  if (!folder.problems.empty()) throw UsageError(fmt::to_string(fmt::join(folder.problems, "\n")));
+  const SlotsSpec& slots = daemon.slots;
+  return print_facts({
+      {"jobs_dir:",
+       fmt::format("{} (valid job files: {})", daemon.jobs_dir.string(), folder.valid.size())},
+      {"state_dir:", daemon.state_dir},
+      {"runs_dir:", daemon.runs_dir},
+      {"socket:", daemon.socket.empty() ? "where the clients look" : daemon.socket},
+      {"metrics:", fmt::format("http://{}/metrics expire_after={}", daemon.listen.text(),
+                               exact(daemon.expire_after))},
+      {"slots:", fmt::format("workers={} gpus=[{}]",
+                             slots.workers == SlotsSpec::kUnlimited ? "unlimited"
+                                                                    : std::to_string(slots.workers),
+                             fmt::join(slots.gpus, ", "))},
+      {"logs:",
+       fmt::format("max_size={} max_files={}", daemon.logs.max_bytes, daemon.logs.max_files)},
+      {"retention:", fmt::format("max_runs={} max_age={}", daemon.retention.max_runs,
+                                 exact(daemon.retention.max_age))},
+  });
 }
 
-}  // namespace
-
-int check(const JobSpec& job) {
+int check_job(const JobSpec& job) {
   require_single_task(current_environment());
   const int workers = job.workers_per_node;
   std::vector<Row> rows{
@@ -44,9 +62,10 @@ int check(const JobSpec& job) {
                              workers > 1 ? fmt::format("-{}", workers - 1) : "", workers)},
       {"master:", fmt::format("{}, on a free port for each attempt", kMasterAddress)},
       {"backend:", job.backend},
-      {"hook:", hook_text(job.plan)},
+      {"hook:", job.plan.describe()},
       {"script_hook:", job.plan.script_hook},
-      {"restart:", fmt::format("max={} backoff={}", job.restart.max, exact(job.restart.backoff))},
+      {"restart:", fmt::format("max={} backoff={} standby={}", job.restart.max,
+                               exact(job.restart.backoff), job.restart.standby)},
       {"stop_grace:", exact(job.stop_grace)},
       {"metrics:", fmt::format("http://{}/metrics", job.metrics.listen.text())},
       {"runs_dir:", job.runs_dir},
@@ -54,8 +73,21 @@ int check(const JobSpec& job) {
   if (const auto warning = catalog::entry_of(job.plan.hook).warning; !warning.empty()) {
     rows.push_back({"warning:", std::string(warning)});
   }
-  for (Row& row : rows) row[1] = printable(row[1]);
-  return print(render_table(rows, 2));
+  return print_facts(std::move(rows));
+}
+
+}  // namespace
+
+int print(const std::string& text) {
+  write_all(STDOUT_FILENO, text);
+  return 0;
+}
+
+int check(const FileArguments& arguments) {
+  const config::NodePtr document = arguments.document();
+  return config::describes_daemon(*document)
+             ? check_daemon(config::read_daemon(document))
+             : check_job(config::read_job(document, {arguments.file.stem()}));
 }
 
 int hooks() {

@@ -1,101 +1,115 @@
 #include <spdlog/spdlog.h>
 
-#include <csignal>
-#include <list>
-
 #include "common/text.hpp"
+#include "common/usage_error.hpp"
+#include "config/job_writer.hpp"
 #include "daemon/commands/commands.hpp"
-#include "daemon/job/job.hpp"
-#include "daemon/job/this_host.hpp"
-#include "daemon/loop/heartbeat.hpp"
-#include "daemon/report/report.hpp"
-#include "metrics/export/http_endpoint.hpp"
-#include "metrics/export/job_directory.hpp"
+#include "daemon/control/frontage.hpp"
+#include "daemon/control/job_requests.hpp"
+#include "daemon/control/socket.hpp"
 
 namespace ddpd::commands {
 namespace {
 
-// A wrapper may pass on a Ctrl-C that the terminal has sent to us as well.
-constexpr std::chrono::milliseconds kSamePress{500};
-
-bool is_ignored(int signal) {
-  struct sigaction current{};
-  ::sigaction(signal, nullptr, &current);
-  return current.sa_handler == SIG_IGN;
-}
-
-// What signals mean to a job in the foreground.
-class JobSignals {
+// A daemon with one job.
+class Foreground {
  public:
-  JobSignals(EventLoop& loop, Job& job, Duration grace) : job_(job), grace_(grace) {
-    for (const int signal : {SIGINT, SIGTERM, SIGQUIT, SIGHUP}) {
-      if (signal == SIGHUP && is_ignored(signal)) continue;  // under nohup
-      handlers_.emplace_back(loop, signal, [this, signal] { stop(signal); });
+  Foreground(const FileArguments& arguments, const JobSpec& spec)
+      : as_read_(spec),
+        frontage_(services_, spec.metrics.listen,
+                  {.stop =
+                       [this](int signal) {
+                         job_.request_stop(signal);
+                         return as_read_.stop_grace;
+                       },
+                   .kill = [this] { job_.request_kill(); },
+                   .notify = [this](int signal) { job_.notify(signal); },
+                   .read =
+                       [this, arguments] {
+                         return [this, again = arguments.job()] { return apply(again); };
+                       }}),
+        job_(services_,
+             {spec, RunFolder::create(spec), current_environment(), spdlog::default_logger()},
+             {.on_change = [this] { tell_systemd(); },
+              .on_end = [this] { services_.loop.stop(); }}) {}
+
+  int run(const std::string& socket) {
+    try {
+      control_.emplace(
+          services_, frontage_.metrics(),
+          socket.empty() ? control::new_socket_path(false) : std::filesystem::absolute(socket),
+          [this](const Json& request, const control::Reply& reply) { answer(request, reply); });
+    } catch (const std::system_error& error) {
+      if (!socket.empty()) throw UsageError("--socket: " + printable(error.what()));
+      spdlog::warn("{}; the job runs, but `ddpd status` and its like cannot reach it",
+                   printable(error.what()));
     }
-    for (const int signal : {SIGUSR1, SIGUSR2}) {
-      handlers_.emplace_back(loop, signal, [&job, signal] { job.notify(signal); });
-    }
+    const Address address = frontage_.metrics_address();
+    frontage_.metrics().put(as_read_.name, job_.metrics_source());
+    frontage_.note_configuration({});
+    spdlog::info("starting {}; metrics at http://{}/metrics", job_.describe(), address.text());
+    job_.start(address);
+    frontage_.systemd().ready();
+    services_.loop.run();
+    return job_.record().exit_code.value_or(1);
   }
 
  private:
-  void stop(int signal) {
-    if (!first_) {
-      first_ = Clock::now();
-      spdlog::info("got {}; stopping the workers within {}{}", signal_name(signal), exact(grace_),
-                   signal == SIGINT ? " (Ctrl-C again kills them)" : "");
-      job_.request_stop(signal);
-    } else if (signal == SIGINT && Clock::now() > *first_ + kSamePress) {
-      spdlog::info("got a second SIGINT; killing the workers");
-      job_.request_kill();
+  void answer(const Json& request, const control::Reply& reply) {
+    const std::string command = request.at("command");
+    const std::string name = request.value("job", "");
+    const bool is_ours = name.empty() || name == as_read_.name;
+    if (command == "status") {
+      Json jobs = Json::array();
+      if (is_ours) jobs.push_back(control::live_status(job_, request.value("ranks", false)));
+      reply.send(
+          {{"daemon", control::daemon_status("run", frontage_.metrics_address())}, {"jobs", jobs}});
+    } else if (!is_ours) {
+      throw UsageError("there is no job " + in_quotes(name));
+    } else if (command == "stop") {
+      control::stop(job_, request, reply);
+    } else if (command == "switch-hook") {
+      control::switch_hook(job_, request, reply);
+    } else if (command == "reload") {
+      frontage_.reload(reply);
+    } else {
+      control::unknown_command(request);
     }
   }
 
-  Job& job_;
-  Duration grace_;
-  std::optional<Time> first_;
-  std::list<SignalHandler> handlers_;
-};
+  // Compared with the file as it was, so that a reload does not undo a `ddpd switch-hook`.
+  std::vector<std::string> apply(JobSpec again) {
+    if (again.plan.encode() != as_read_.plan.encode()) {
+      job_.switch_hook(again.plan, std::nullopt,
+                       [this, plan = again.plan](const HookSwitch::Outcome& outcome) {
+                         if (outcome.is_refused)
+                           frontage_.note_configuration({"the file's hook is not in force"});
+                         if (outcome.refusal.empty()) as_read_.plan = plan;
+                       });
+      again.plan = as_read_.plan;
+    }
+    if (config::to_yaml(again) == config::to_yaml(as_read_)) return {};
+    return {"only `hook` can change while a job runs; the file's other changes are not in force"};
+  }
 
-void print_end(Console& console, const RunRecord& run, const RunFolder& folder) {
-  if (const std::string table = latency_table(run); !table.empty())
-    console.announce(STDOUT_FILENO, table);
-  const bool failed = run.exit_code != 0 && run.stop_signal == 0;
-  if (failed && run.root_cause) spdlog::error("{}", describe(*run.root_cause));
-  spdlog::info("{}; logs and metrics are in {}", describe_end(run),
-               printable(folder.root().string()));
-}
+  void tell_systemd() {
+    frontage_.systemd().status(
+        fmt::format("{}, attempt {}", job_.describe(), job_.record().attempts - 1));
+  }
+
+  JobSpec as_read_;
+  Services services_;
+  Frontage frontage_;
+  Job job_;
+  std::optional<control::Server> control_;
+};
 
 }  // namespace
 
-int run(const JobSpec& job) {
+int run(const FileArguments& arguments, const std::string& socket) {
+  const JobSpec spec = arguments.job();
   require_single_task(current_environment());
-  Services services;
-  const Heartbeat heartbeat(services.loop);
-  const auto jobs = std::make_shared<JobDirectory>();
-  const HttpEndpoint endpoint(job.metrics.listen,
-                              {[jobs] { return jobs->scrape(); }, heartbeat.probe()});
-  if (!endpoint.refusal().empty()) {
-    spdlog::warn("cannot listen on {}: {}; using port {} instead", job.metrics.listen.text(),
-                 endpoint.refusal(), endpoint.address().port);
-  }
-
-  int exit_code = 0;
-  const RunFolder folder = RunFolder::create(job);
-  Job running(services, job, folder, [&](const RunRecord& record) {
-    print_end(services.console, record, folder);
-    exit_code = record.exit_code.value_or(1);
-    services.loop.stop();
-  });
-  jobs->put(job.name, running.metrics_source());
-  const JobSignals signals(services.loop, running, job.stop_grace);
-
-  const Address address = reachable(endpoint.address());
-  spdlog::info("starting job {}: {} worker{}, hook {}; metrics at http://{}/metrics",
-               in_quotes(job.name), job.workers_per_node, job.workers_per_node == 1 ? "" : "s",
-               job.plan.hook, address.text());
-  running.start(address);
-  services.loop.run();
-  return exit_code;
+  return Foreground(arguments, spec).run(socket);
 }
 
 }  // namespace ddpd::commands

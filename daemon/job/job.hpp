@@ -1,10 +1,7 @@
 #pragma once
 
-#include "daemon/job/run_writer.hpp"
-#include "daemon/job/services.hpp"
-#include "daemon/launch/kept_process.hpp"
-#include "daemon/launch/reserved_port.hpp"
-#include "daemon/launch/worker_launch.hpp"
+#include "daemon/job/hook_switch.hpp"
+#include "daemon/loop/errands.hpp"
 #include "daemon/supervise/supervisor.hpp"
 
 namespace ddpd {
@@ -13,10 +10,15 @@ namespace ddpd {
 /// the log, the run's folder and the metrics what happens.
 class Job final : private Supervisor::World {
  public:
-  using OnEnd = std::function<void(const RunRecord&)>;
+  struct Listener {
+    /// An attempt has started, or the hook has changed.
+    Callback on_change;
 
-  /// `on_end` must not destroy the Job.
-  Job(Services& services, JobSpec spec, RunFolder folder, OnEnd on_end);
+    /// The run's files are written, or its disk has been given up on. It may destroy the Job.
+    Callback on_end;
+  };
+
+  Job(Services& services, JobSetting setting, Listener listener);
 
   void start(const Address& metrics_address);
   void request_stop(int signal) { supervisor_.request_stop(signal); }
@@ -25,17 +27,28 @@ class Job final : private Supervisor::World {
   /// Passes on a signal that is not meant to stop the job.
   void notify(int signal);
 
+  void switch_hook(Plan plan, std::optional<Duration> timeout, HookSwitch::Done done);
+
+  /// Just before on_end.
+  void when_ended(Callback callback) { waiters_.push_back(std::move(callback)); }
+
+  /// With the hook that is in force.
+  const JobSpec& spec() const { return setting_.spec; }
+  const RunFolder& folder() const { return setting_.folder; }
+  const RunRecord& record() const { return record_; }
+  spdlog::logger& log() const { return *setting_.log; }
+  double seconds() const { return writer_.elapsed(); }
+
+  /// `job "name": 2 workers, hook int8`
+  std::string describe() const;
+
+  /// "running", "restarting" or "stopping".
+  std::string_view activity() const;
+
   /// For any thread, and valid after the Job is gone.
   std::function<JobSnapshot()> metrics_source() const;
 
  private:
-  struct Process {
-    std::unique_ptr<WorkerOutput> output;
-    std::unique_ptr<KeptProcess> kept;
-    std::unique_ptr<Timer> failed_start;
-    std::vector<std::string> last_lines;
-  };
-
   Time now() override { return Clock::now(); }
   void wake_at(Time time) override;
   void launch(int attempt) override;
@@ -46,26 +59,44 @@ class Job final : private Supervisor::World {
   void attempt_failed(const Failure& cause, std::optional<Duration> restart_in) override;
   void finished(const Supervisor::Outcome& outcome) override;
 
-  void launch_process(size_t process);
-  void on_exit(size_t process, int wait_status, Time at);
-  void on_gone(size_t process);
+  // In job_hooks.cpp.
+  std::string obstacle_to(const Plan& plan) const;
+  bool has_servers(const Plan& plan);
+  void drop_servers_on_trial();
+  void take_hook(const Plan& plan);
+  void undo_switch_if_at_fault(const Failure& cause);
+  void set_plan(const Plan& plan);
+  void warn_of_hook() const;
 
-  Services& services_;
-  JobSpec spec_;
-  RunFolder folder_;
-  OnEnd on_end_;
+  void on_exit(size_t process, const Exit& exit);
+  void renew_standby();
+  void start_standby_when_due();
+  void end();
+
+  JobSetting setting_;
+  Listener listener_;
+  std::vector<Callback> waiters_;
+  Outbox disk_;  // its own, so that one job's hung disk loses no other's lines
   OutputSinks sinks_;
   RunWriter writer_;
   RunRecord record_;
   std::vector<Member> members_;
+  size_t supervised_;  // the members after these are servers on trial
   std::shared_ptr<JobMetrics> metrics_;
-  AttemptFacts facts_;
-  std::unique_ptr<std::array<ReservedPort, 2>> ports_;  // for the workers' store and the servers'
-  std::vector<Process> processes_;
+  Attempt::Context context_;
+  std::unique_ptr<Attempt> attempt_;
+  std::unique_ptr<Attempt> standby_;
+  Time launched_at_;
+  std::optional<Plan> plan_before_switch_;  // that this attempt started with
   uint64_t out_of_memory_kills_ = 0;
   Supervisor supervisor_;
+  HookSwitch switch_;
+  Errands errands_;
   Timer alarm_;
   Timer save_;
+  Timer standby_due_;
+  Timer trial_over_;
+  Timer disk_patience_;
 };
 
 }  // namespace ddpd

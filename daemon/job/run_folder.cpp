@@ -51,17 +51,40 @@ void point_latest_at(const fs::path& folder) {
 }  // namespace
 
 RunFolder RunFolder::create(const JobSpec& job) {
+  fs::path made;
   try {
-    RunFolder run(make_new_folder(job));
+    RunFolder run(made = make_new_folder(job));
     create_directory(run.node());
     create_directories(run.logs(0));
     write_atomically(run.root() / "job.yaml", config::to_yaml(job), 0600);  // env may hold secrets
     point_latest_at(run.root());
     return run;
   } catch (const std::system_error& error) {
+    std::error_code ignored;
+    if (!made.empty()) remove_all(made, ignored);
     throw UsageError(fmt::format("runs_dir: cannot make a run's folder in {}: {}",
                                  in_quotes(job.runs_dir.string()), error.code().message()));
   }
+}
+
+RunRecord RunFolder::reopen() const {
+  try {
+    // A line that was cut short would run into the next.
+    const fs::path events = node() / kEventsFile;
+    resize_file(events, read_file(events, SIZE_MAX).rfind('\n') + 1);
+    return read_run(root_);
+  } catch (const std::exception& error) {
+    spdlog::warn("the earlier attempts of run {} will be missing from its report: {}",
+                 printable(id()), printable(error.what()));
+    return {};
+  }
+}
+
+void RunFolder::remove() const {
+  if (is_symlink(root_) || !is_directory(node())) return;
+  const fs::path latest = root_.parent_path() / "latest";
+  if (is_symlink(latest) && read_symlink(latest) == root_.filename()) fs::remove(latest);
+  remove_all(root_);
 }
 
 }  // namespace ddpd

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "config/job_spec.hpp"
+#include "daemon/report/run_record.hpp"
 
 namespace ddpd {
 
@@ -14,6 +14,13 @@ class RunFolder {
   /// Makes a new folder with the resolved job in it, and points `latest` at it. It blocks, and
   /// throws UsageError.
   static RunFolder create(const JobSpec& job);
+
+  /// Makes the folder ready for more attempts, and returns what it says of the earlier ones. It
+  /// blocks. A folder that a crash or somebody's hand has damaged gives an empty record.
+  RunRecord reopen() const;
+
+  /// Deletes the folder, if it still is a run's. It blocks, and throws std::system_error.
+  void remove() const;
 
   const std::filesystem::path& root() const { return root_; }
   std::string id() const { return root_.filename(); }

@@ -12,6 +12,16 @@ namespace {
 
 constexpr const char* kTargetsFile = "targets.json";
 
+std::vector<WorkerSnapshot> joined(std::vector<WorkerSnapshot> earlier,
+                                   const std::vector<WorkerSnapshot>& later) {
+  earlier.resize(std::max(earlier.size(), later.size()));
+  for (size_t i = 0; i < later.size(); ++i) {
+    earlier[i].rank = later[i].rank;
+    earlier[i].measured += later[i].measured;
+  }
+  return earlier;
+}
+
 }  // namespace
 
 struct RunWriter::Event {
@@ -19,11 +29,20 @@ struct RunWriter::Event {
   Json details;
 };
 
-RunWriter::RunWriter(const RunFolder& folder, const OutputSinks& sinks, Janitor& janitor)
-    : node_(folder.node()),
+RunWriter::RunWriter(const JobSetting& setting, const OutputSinks& sinks, Janitor& janitor)
+    : node_(setting.folder.node()),
       disk_(sinks.disk),
       janitor_(janitor),
-      events_(sinks.disk, Outbox::Lane::kReserved, node_ / kEventsFile, sinks.disk_dropped) {}
+      events_(sinks.disk, Outbox::Lane::kReserved, node_ / kEventsFile, sinks.disk_dropped),
+      started_(Clock::now() - from_seconds(setting.earlier.seconds)),
+      earlier_(std::make_shared<std::vector<WorkerSnapshot>>(setting.earlier.workers)) {}
+
+RunWriter::~RunWriter() {
+  if (!has_ended_ || disk_.stuck_for() > std::chrono::seconds(1))
+    return;  // the file may be there still
+  janitor_.drop(draft_of(node_ / kTargetsFile));
+  janitor_.drop(node_ / kTargetsFile);
+}
 
 void RunWriter::job_started(const RunRecord& run, const std::string& host) {
   write({"job_started",
@@ -44,7 +63,12 @@ void RunWriter::attempt_failed(const RootCause& cause) {
   write({"attempt_failed", {{"root_cause", as_json(cause)}}});
 }
 
+void RunWriter::hook_switched(const Plan& plan) {
+  write({"hook_switched", {{"hook", plan.hook}, {"options", plan.options}}});
+}
+
 void RunWriter::job_ended(const RunRecord& run) {
+  has_ended_ = true;
   attempt([file = node_ / kTargetsFile] { std::filesystem::remove(file); });
   write(
       {"job_ended", {{"exit_code", run.exit_code.value_or(0)}, {"stop_signal", run.stop_signal}}});
@@ -59,18 +83,18 @@ void RunWriter::publish_target(const Address& address) {
 }
 
 void RunWriter::save_metrics(std::function<JobSnapshot()> snapshot) {
-  attempt([node = node_, snapshot = std::move(snapshot)] {
+  attempt([node = node_, earlier = earlier_, snapshot = std::move(snapshot)] {
     const JobSnapshot job = snapshot();
-    write_atomically(node / kMeasurementsFile,
-                     dump({{"format", kRunFormat}, {"workers", as_json(job.workers)}}));
+    write_atomically(
+        node / kMeasurementsFile,
+        dump({{"format", kRunFormat}, {"workers", as_json(joined(*earlier, job.workers))}}));
     write_atomically(node / "metrics.prom", render_metrics({&job, 1}));
   });
 }
 
 void RunWriter::write(const Event& event) {
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
   Json line = {{"format", kRunFormat},
-               {"time", in_seconds(now)},
+               {"time", unix_seconds()},
                {"elapsed", elapsed()},
                {"event", event.name}};
   line.update(event.details);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/job/run_folder.hpp"
+#include "daemon/job/setting.hpp"
 #include "daemon/launch/janitor.hpp"
 #include "daemon/output/worker_output.hpp"
 #include "daemon/report/run_record.hpp"
@@ -10,7 +10,10 @@ namespace ddpd {
 /// Keeps the files in a run's node folder up to date, through the disk's Outbox.
 class RunWriter {
  public:
-  RunWriter(const RunFolder& folder, const OutputSinks& sinks, Janitor& janitor);
+  RunWriter(const JobSetting& setting, const OutputSinks& sinks, Janitor& janitor);
+  RunWriter(const RunWriter&) = delete;
+  RunWriter& operator=(const RunWriter&) = delete;
+  ~RunWriter();
 
   // One line of events.jsonl each.
   void job_started(const RunRecord& run, const std::string& host);
@@ -18,13 +21,14 @@ class RunWriter {
   void process_started(const std::string& rank, int pid);
   void process_exited(const std::string& rank, int exit_code);
   void attempt_failed(const RootCause& cause);
+  void hook_switched(const Plan& plan);
   void job_ended(const RunRecord& run);
 
   /// Writes targets.json, which is there until job_ended() or the daemon's death.
   void publish_target(const Address& address);
 
   /// Writes metrics.prom and measurements.json from a snapshot that is taken when the disk is
-  /// ready.
+  /// ready. The second also has what was measured before the job was resumed.
   void save_metrics(std::function<JobSnapshot()> snapshot);
 
   double elapsed() const { return in_seconds(Clock::now() - started_); }
@@ -38,7 +42,9 @@ class RunWriter {
   Outbox& disk_;
   Janitor& janitor_;
   LineFile events_;
-  Time started_ = Clock::now();
+  bool has_ended_ = false;
+  Time started_;
+  std::shared_ptr<const std::vector<WorkerSnapshot>> earlier_;
   std::shared_ptr<bool> warned_ = std::make_shared<bool>();  // belongs to the disk's thread
 };
 

@@ -7,16 +7,13 @@ namespace ddpd {
 
 /// What all jobs of one daemon share. It outlives them.
 struct Services {
-  Services() = default;
-  Services(const Services&) = delete;
-  Services& operator=(const Services&) = delete;
-  ~Services() { disk.flush(std::chrono::seconds(10)); }
+  /// Every keeper holds `lock` open, so it is free only once all that this daemon started is gone.
+  explicit Services(int lock = -1) : children(loop, layout, lock) {}
 
   Console console;
-  Outbox disk;
   EventLoop loop;
   Layout layout;
-  Children children{loop, layout};
+  Children children;
   Janitor janitor{children};
 };
 

@@ -27,6 +27,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kLinger = 500ms;  // helpers such as tee end by themselves after their worker
+constexpr Duration kLingerAfterFailure = 30ms;  // a restart may be waiting
 constexpr Duration kKillAgain = 20ms;
 
 [[noreturn]] void become_worker(Launch& launch, pid_t keeper) {
@@ -37,6 +38,8 @@ constexpr Duration kKillAgain = 20ms;
     files.rlim_cur = launch.open_files;
     ::setrlimit(RLIMIT_NOFILE, &files);
   }
+  for (const int signal : {SIGUSR1, SIGUSR2})
+    std::signal(signal, launch.ignores_warnings ? SIG_IGN : SIG_DFL);
   sigset_t none;
   ::sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
@@ -73,6 +76,7 @@ class Keeper {
     const pid_t self = ::getpid();
     worker_ = checked(::fork(), "cannot start the worker");
     if (worker_ == 0) become_worker(launch, self);
+    ::close(kReleaseFd);  // so that the daemon can tell when nobody reads it
     report(Report::Kind::kStarted, worker_);
   }
 
@@ -98,7 +102,7 @@ class Keeper {
       if (pid != worker_ || exited_) continue;
       exited_ = true;
       report(Report::Kind::kExited, status);
-      terminate_at_ = Clock::now() + kLinger;
+      terminate_at_ = Clock::now() + (status == 0 ? kLinger : kLingerAfterFailure);
       kill_at_ = std::min(kill_at_, terminate_at_ + grace_);
     }
     return pid == 0;
@@ -174,9 +178,9 @@ void close_other_descriptors() {
     open.push_back(std::stoi(entry.path().filename()));
   }
   for (const int fd : open) {
-    if (fd > kControlFd && fd != kRegionFd) ::close(fd);
+    if (fd > kControlFd && fd != kLockFd && (fd < kRegionFd || fd > kHighestFd)) ::close(fd);
   }
-  ::fcntl(kControlFd, F_SETFD, FD_CLOEXEC);
+  for (const int fd : {kControlFd, kLockFd}) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
 }
 
 }  // namespace

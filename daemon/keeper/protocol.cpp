@@ -10,6 +10,7 @@ std::string Launch::encode() const {
   put(workdir);
   put(std::to_string(grace_ns));
   put(std::to_string(open_files));
+  put(ignores_warnings ? "1" : "0");
   put(std::to_string(arguments.size()));
   for (const std::string& argument : arguments) put(argument);
   for (const std::string& variable : environment) put(variable);
@@ -27,6 +28,7 @@ Launch Launch::decode(std::string_view encoded) {
   launch.workdir = take();
   launch.grace_ns = std::stoll(take());
   launch.open_files = std::stoull(take());
+  launch.ignores_warnings = take() == "1";
   launch.arguments.resize(std::stoull(take()));
   for (std::string& argument : launch.arguments) argument = take();
   while (!encoded.empty()) launch.environment.push_back(take());

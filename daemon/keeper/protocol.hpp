@@ -16,9 +16,15 @@ inline constexpr const char* kName = "rank-keeper";
 /// As its only argument, makes a keeper remove files instead: see janitor.hpp.
 inline constexpr std::string_view kJanitorMode = "--files";
 
-inline constexpr int kControlFd = 3;   // SOCK_SEQPACKET: Orders in, Reports out
-inline constexpr int kLaunchFd = 4;    // a file with the encoded Launch
-inline constexpr int kRegionFd = 100;  // passed on, and above those that shell scripts redirect
+inline constexpr int kControlFd = 3;  // SOCK_SEQPACKET: Orders in, Reports out
+inline constexpr int kLaunchFd = 4;   // a file with the encoded Launch
+inline constexpr int kLockFd = 5;     // only held open
+
+// Passed on to the worker, and above those that shell scripts redirect.
+inline constexpr int kRegionFd = 100;
+inline constexpr int kBoardFd = 101;
+inline constexpr int kReleaseFd = 102;  // a standby goes on when it has read a byte
+inline constexpr int kHighestFd = kReleaseFd;
 
 struct Launch {
   std::string program;
@@ -27,6 +33,7 @@ struct Launch {
   std::vector<std::string> environment;  // NAME=value
   int64_t grace_ns = 0;                  // for what the worker leaves running
   uint64_t open_files = 0;               // the soft limit; 0 keeps it
+  bool ignores_warnings = false;  // USR1 and USR2, which a batch system may send to every process
 
   std::string encode() const;
   static Launch decode(std::string_view encoded);

@@ -24,10 +24,13 @@ pid_t spawn(const std::string& program, std::vector<std::string>& arguments,
   // Moved out of the way first, so that placing one cannot overwrite another.
   std::map<int, UniqueFd> copies;
   for (const auto& [theirs, ours] : descriptors) {
-    copies[theirs].reset(checked(::fcntl(ours, F_DUPFD_CLOEXEC, keeper::kRegionFd + 1), "dup"));
+    copies[theirs].reset(checked(::fcntl(ours, F_DUPFD_CLOEXEC, keeper::kHighestFd + 1), "dup"));
   }
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
+  for (int fd = keeper::kRegionFd; fd <= keeper::kHighestFd; ++fd)
+    ::posix_spawn_file_actions_addclose(&actions, fd);
+  ::posix_spawn_file_actions_addclose(&actions, keeper::kLockFd);
   for (const auto& [theirs, copy] : copies)
     ::posix_spawn_file_actions_adddup2(&actions, copy.get(), theirs);
 
@@ -53,8 +56,8 @@ pid_t spawn(const std::string& program, std::vector<std::string>& arguments,
 
 }  // namespace
 
-Children::Children(EventLoop& loop, const Layout& layout)
-    : program_(layout.keeper()), exits_(loop, SIGCHLD, [this] { reap(); }) {
+Children::Children(EventLoop& loop, const Layout& layout, int lock)
+    : program_(layout.keeper()), lock_(lock), exits_(loop, SIGCHLD, [this] { reap(); }) {
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   if (siginfo_t any{}; ::waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT) == 0) {
     for (const pid_t pid : ProcessTree().descendants_of(::getpid())) inherited_.insert(pid);
@@ -65,6 +68,16 @@ Children::Children(EventLoop& loop, const Layout& layout)
   }
 }
 
+Children::~Children() {
+  for (const Time end = Clock::now() + std::chrono::seconds(3); Clock::now() < end;) {
+    std::erase_if(keepers_, [](const auto& keeper) {
+      return ::waitpid(keeper.first, nullptr, WNOHANG) != 0;
+    });
+    if (keepers_.empty()) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+}
+
 Children::Keeper Children::start(std::vector<std::string> arguments, std::map<int, int> descriptors,
                                  OnExit on_exit) {
   std::array<int, 2> ends{};
@@ -72,6 +85,7 @@ Children::Keeper Children::start(std::vector<std::string> arguments, std::map<in
   UniqueFd ours(ends[0]);
   const UniqueFd theirs(ends[1]);
   descriptors[keeper::kControlFd] = theirs.get();
+  if (lock_ >= 0) descriptors[keeper::kLockFd] = lock_;
   arguments.insert(arguments.begin(), keeper::kName);
   const pid_t pid = spawn(program_, arguments, descriptors);
   keepers_[pid] = std::move(on_exit);

@@ -24,7 +24,13 @@ class Children {
     UniqueFd control;
   };
 
-  Children(EventLoop& loop, const Layout& layout);
+  /// Each keeper holds `lock` open, unless that is negative.
+  Children(EventLoop& loop, const Layout& layout, int lock);
+  Children(const Children&) = delete;
+  Children& operator=(const Children&) = delete;
+
+  /// Waits a moment for keepers that are still killing what they kept.
+  ~Children();
 
   /// `descriptors` maps the keeper's numbers to ours. Throws std::system_error.
   Keeper start(std::vector<std::string> arguments, std::map<int, int> descriptors, OnExit on_exit);
@@ -40,6 +46,7 @@ class Children {
   void kill_strays() const;
 
   std::string program_;
+  int lock_;
   std::map<pid_t, OnExit> keepers_;
   std::set<pid_t> inherited_;  // of a shell that became the daemon by exec
   uint64_t original_open_files_ = 0;

@@ -12,7 +12,8 @@ namespace ddpd {
 using keeper::Report;
 
 KeptProcess::KeptProcess(EventLoop& loop, Children& children, keeper::Launch launch,
-                         const std::string& title, Descriptors descriptors, Listener listener)
+                         const std::string& title, std::map<int, int> descriptors,
+                         Listener listener)
     : children_(children), listener_(std::move(listener)) {
   // In a file, because arguments would show the job's secrets to every user of the host.
   launch.open_files = children.original_open_files();
@@ -20,11 +21,8 @@ KeptProcess::KeptProcess(EventLoop& loop, Children& children, keeper::Launch lau
   write_all(file.get(), launch.encode());
   ::lseek(file.get(), 0, SEEK_SET);
 
-  keeper_ = children.start({title},
-                           {{STDOUT_FILENO, descriptors.out},
-                            {STDERR_FILENO, descriptors.err},
-                            {keeper::kLaunchFd, file.get()},
-                            {keeper::kRegionFd, descriptors.region}},
+  descriptors[keeper::kLaunchFd] = file.get();
+  keeper_ = children.start({title}, std::move(descriptors),
                            [this](int status) { on_keeper_exit(status); });
   watch_.emplace(loop, keeper_.control.get(), [this] { receive(); });
 }

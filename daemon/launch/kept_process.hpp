@@ -10,12 +10,6 @@ namespace ddpd {
 /// A worker and all its descendants, under a keeper. Destroying it kills them.
 class KeptProcess {
  public:
-  struct Descriptors {
-    int out;
-    int err;
-    int region;
-  };
-
   /// Called on the loop. on_exit comes exactly once, and then on_gone, which alone may destroy
   /// this.
   struct Listener {
@@ -25,9 +19,9 @@ class KeptProcess {
     std::function<void()> on_gone;
   };
 
-  /// Throws std::system_error.
+  /// `descriptors` maps the worker's numbers to ours. Throws std::system_error.
   KeptProcess(EventLoop& loop, Children& children, keeper::Launch launch, const std::string& title,
-              Descriptors descriptors, Listener listener);
+              std::map<int, int> descriptors, Listener listener);
   KeptProcess(const KeptProcess&) = delete;
   KeptProcess& operator=(const KeptProcess&) = delete;
   ~KeptProcess() { children_.forget(keeper_.pid); }

@@ -2,11 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <ranges>
 
 #include "common/text.hpp"
 #include "common/usage_error.hpp"
 #include "hooks/server/protocol.hpp"
+#include "hooks/switching/board.hpp"
 #include "metrics/record/region.hpp"
 
 namespace ddpd {
@@ -34,6 +36,14 @@ Environment torchrun_variables(const JobSpec& job, const AttemptFacts& facts, in
       {"TORCHELASTIC_USE_AGENT_STORE", "False"},
       {"TORCHELASTIC_ERROR_FILE", facts.log_folder / fmt::format("rank-{}.error.json", rank)},
   };
+}
+
+// It may itself run under a worker, whose plan is not this job's, or under systemd.
+bool is_for_the_daemon(std::string_view variable) {
+  constexpr std::array kPrefixes{"DDPD_HOOK",    "DDPD_SERVER",   "DDPD_STANDBY",  "NOTIFY_SOCKET",
+                                 "WATCHDOG_PID", "WATCHDOG_USEC", "JOURNAL_STREAM"};
+  return std::ranges::any_of(
+      kPrefixes, [variable](const char* prefix) { return variable.starts_with(prefix); });
 }
 
 std::string with_local_rank(std::string word, int rank) {
@@ -66,22 +76,21 @@ Environment worker_variables(const JobSpec& job, const AttemptFacts& facts, int 
 }  // namespace
 
 keeper::Launch launch_of(const JobSpec& job, const AttemptFacts& facts, Member member,
-                         const std::string& region_address) {
+                         const std::string& region_address, bool stands_by) {
   Environment env = job.env;
   env.emplace("PWD", job.workdir);
-  // The daemon may itself run under a worker, whose plan is not this job's.
   for (const auto& variable : facts.inherited) {
-    if (!variable.first.starts_with("DDPD_HOOK") && !variable.first.starts_with("DDPD_SERVER"))
-      env.insert(variable);
+    if (!is_for_the_daemon(variable.first)) env.insert(variable);
   }
   env[region::kVariable] = region_address;
-  if (job.plan.servers() > 0) {
-    env[rpc::kHostVariable] = kMasterAddress;
-    env[rpc::kPortVariable] = std::to_string(facts.server_port);
-  }
+  // Whatever the hook, since a live switch may bring servers.
+  env[rpc::kHostVariable] = kMasterAddress;
+  env[rpc::kPortVariable] = std::to_string(facts.server_port);
 
-  keeper::Launch launch{
-      .program = job.program, .workdir = job.workdir, .grace_ns = job.stop_grace.count()};
+  keeper::Launch launch{.program = job.program,
+                        .workdir = job.workdir,
+                        .grace_ns = job.stop_grace.count(),
+                        .ignores_warnings = member.is_server || stands_by};
   if (member.is_server) {
     launch.program = facts.server_program;
     launch.arguments = {facts.server_program};
@@ -89,6 +98,9 @@ keeper::Launch launch_of(const JobSpec& job, const AttemptFacts& facts, Member m
   } else {
     for (const std::string& word : job.command)
       launch.arguments.push_back(with_local_rank(word, member.index));
+    env[switching::kBoardVariable] = facts.board_address;
+    env[switching::kSeatVariable] = std::to_string(member.index);
+    if (stands_by) env["DDPD_STANDBY"] = std::to_string(keeper::kReleaseFd);
     env = worker_variables(job, facts, member.index, std::move(env));
   }
   for (const auto& [name, value] : env)

@@ -18,12 +18,13 @@ struct AttemptFacts {
   int attempt = 0;
   int master_port = 0;
   int server_port = 0;
+  std::string board_address;
 };
 
 /// How to start a member. A worker is the job's command in torchrun's environment, with ddpd's plan
 /// added.
 keeper::Launch launch_of(const JobSpec& job, const AttemptFacts& facts, Member member,
-                         const std::string& region_address);
+                         const std::string& region_address, bool stands_by);
 
 /// Throws UsageError in a SLURM allocation where a one-node job would silently be the wrong job.
 void require_single_task(const Environment& environment);

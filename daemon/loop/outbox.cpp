@@ -72,6 +72,11 @@ bool Outbox::is_busy() const {
   return state_->bytes >= kBusyBytes && Clock::now() < state_->first_since + kStuckAfter;
 }
 
+Duration Outbox::stuck_for() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->queue.empty() ? Duration() : Clock::now() - state_->first_since;
+}
+
 bool Outbox::flush(Duration patience) {
   std::unique_lock lock(state_->mutex);
   while (!state_->queue.empty() && Clock::now() < state_->first_since + patience) {

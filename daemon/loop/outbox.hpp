@@ -29,6 +29,9 @@ class Outbox {
 
   bool is_busy() const;
 
+  /// How long the present write has taken; zero if there is none.
+  Duration stuck_for() const;
+
   /// Waits until the queue is empty, or one write has taken `patience`. Returns whether it is.
   bool flush(Duration patience);
 

@@ -3,9 +3,11 @@
 #include <spdlog/sinks/callback_sink.h>
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
+#include <syslog.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "common/files.hpp"
 
@@ -42,15 +44,37 @@ std::string_view label_of(spdlog::level::level_enum level) {
   return level == spdlog::level::warn ? "warning: " : "";
 }
 
+// systemd names the stream that it has connected to the journal.
+bool goes_to_journal() {
+  const char* journal = std::getenv("JOURNAL_STREAM");
+  struct stat err{};
+  return journal != nullptr && ::fstat(STDERR_FILENO, &err) == 0 &&
+         fmt::format("{}:{}", err.st_dev, err.st_ino) == journal;
+}
+
+// The journal has the program's name already, and takes each line's priority from its start.
+std::string format_message(const spdlog::details::log_msg& message, bool for_journal) {
+  std::string text =
+      fmt::format("{}{}{}{}\n", message.logger_name, message.logger_name.size() > 0 ? ": " : "",
+                  label_of(message.level), message.payload);
+  if (!for_journal) return "ddpd: " + text;
+  int priority = message.level >= spdlog::level::err ? LOG_ERR : LOG_INFO;
+  if (message.level == spdlog::level::warn) priority = LOG_WARNING;
+  std::istringstream lines(std::exchange(text, {}));
+  for (std::string line; std::getline(lines, line);)
+    text += fmt::format("<{}>{}\n", priority, line);
+  return text;
+}
+
 }  // namespace
 
 Console::Console() : err_(streams_are_one_file() ? out_ : std::make_shared<Outbox>()) {
   const auto sink = std::make_shared<spdlog::sinks::callback_sink_mt>(
-      [outbox = err_](const spdlog::details::log_msg& message) {
-        post(*outbox, Outbox::Lane::kReserved, STDERR_FILENO,
-             fmt::format("ddpd: {}{}\n", label_of(message.level), message.payload), nullptr);
+      [outbox = err_, for_journal = goes_to_journal()](const spdlog::details::log_msg& message) {
+        post(*outbox, Outbox::Lane::kReserved, STDERR_FILENO, format_message(message, for_journal),
+             nullptr);
       });
-  spdlog::set_default_logger(std::make_shared<spdlog::logger>("ddpd", sink));
+  spdlog::set_default_logger(std::make_shared<spdlog::logger>("", sink));
 }
 
 Console::~Console() {

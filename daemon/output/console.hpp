@@ -10,7 +10,7 @@ namespace ddpd {
 using DropCount = std::shared_ptr<std::atomic<uint64_t>>;
 
 /// The daemon's stdout and stderr, which may be slow, stuck or closed. While it lives, spdlog's
-/// default logger writes here.
+/// default logger and its clones write here; a clone's name starts its lines.
 class Console {
  public:
   Console();

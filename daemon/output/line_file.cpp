@@ -13,6 +13,7 @@ namespace ddpd {
 
 struct LineFile::File {
   std::filesystem::path path;
+  LogRotation rotation;
   UniqueFd fd;
   off_t size = 0;
   bool warned = false;
@@ -20,6 +21,7 @@ struct LineFile::File {
   bool append(std::string_view lines) {
     try {
       if (!fd) open();
+      if (size > 0 && size + lines.size() > rotation.max_bytes) rotate();
       write_all(fd.get(), lines);
       size += static_cast<off_t>(lines.size());
       return true;
@@ -37,6 +39,18 @@ struct LineFile::File {
     }
   }
 
+  // x.log becomes x.log.1, that x.log.2, and so on.
+  void rotate() {
+    const auto name = [this](int age) {
+      return path.string() + (age == 0 ? "" : "." + std::to_string(age));
+    };
+    ::unlink(name(rotation.max_files - 1).c_str());
+    for (int age = rotation.max_files - 1; age > 0; --age)
+      ::rename(name(age - 1).c_str(), name(age).c_str());
+    fd.reset();
+    open();
+  }
+
   void open() {
     create_directories(path.parent_path());
     fd.reset(
@@ -45,11 +59,12 @@ struct LineFile::File {
   }
 };
 
-LineFile::LineFile(Outbox& disk, Outbox::Lane lane, std::filesystem::path path, DropCount dropped)
+LineFile::LineFile(Outbox& disk, Outbox::Lane lane, std::filesystem::path path, DropCount dropped,
+                   LogRotation rotation)
     : disk_(disk),
       lane_(lane),
       dropped_(std::move(dropped)),
-      file_(std::make_shared<File>(std::move(path))) {
+      file_(std::make_shared<File>(std::move(path), rotation)) {
   append("");
 }
 

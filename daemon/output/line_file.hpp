@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "config/daemon_spec.hpp"
 #include "daemon/output/console.hpp"
 
 namespace ddpd {
@@ -10,7 +11,8 @@ namespace ddpd {
 /// the background. A failed write is logged once and counted, and later ones are tried again.
 class LineFile {
  public:
-  LineFile(Outbox& disk, Outbox::Lane lane, std::filesystem::path path, DropCount dropped);
+  LineFile(Outbox& disk, Outbox::Lane lane, std::filesystem::path path, DropCount dropped,
+           LogRotation rotation = {});
   LineFile(const LineFile&) = delete;
   LineFile& operator=(const LineFile&) = delete;
   ~LineFile();

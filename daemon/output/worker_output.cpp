@@ -1,6 +1,5 @@
 #include "daemon/output/worker_output.hpp"
 
-#include <fcntl.h>
 #include <sys/ioctl.h>
 
 namespace ddpd {
@@ -20,21 +19,16 @@ WorkerOutput::WorkerOutput(EventLoop& loop, const OutputSinks& sinks, std::strin
     : loop_(loop),
       sinks_(sinks),
       prefix_(std::move(prefix)),
-      log_(sinks.disk, Outbox::Lane::kBulk, log, sinks.disk_dropped),
+      log_(sinks.disk, Outbox::Lane::kBulk, log, sinks.disk_dropped, sinks.rotation),
       resume_(loop, [this] { wait_for(Watch::kReading); }),
       redraw_(loop, [this] { show_progress(); }) {}
 
-std::array<UniqueFd, 2> WorkerOutput::connect() {
-  std::array<UniqueFd, 2> theirs;
+void WorkerOutput::read_from(std::array<UniqueFd, 2> pipes) {
   for (size_t i = 0; i < streams_.size(); ++i) {
-    std::array<int, 2> ends{};
-    checked(::pipe2(ends.data(), O_CLOEXEC), "cannot make a pipe");
     Stream& stream = streams_[i];
-    stream.pipe.reset(ends[0]);
-    theirs[i].reset(ends[1]);
-    stream.watch.emplace(loop_, ends[0], [this, &stream] { on_readable(stream); });
+    stream.pipe = std::move(pipes[i]);
+    stream.watch.emplace(loop_, stream.pipe.get(), [this, &stream] { on_readable(stream); });
   }
-  return theirs;
 }
 
 void WorkerOutput::drain() {
@@ -54,7 +48,7 @@ void WorkerOutput::finish() {
 }
 
 void WorkerOutput::on_readable(Stream& stream) {
-  if (sinks_.console.is_busy() || sinks_.disk.is_busy()) {
+  if ((sinks_.console != nullptr && sinks_.console->is_busy()) || sinks_.disk.is_busy()) {
     wait_for(Watch::kNothing);
     resume_.once(kPause);
   } else {
@@ -71,7 +65,8 @@ size_t WorkerOutput::read_some(Stream& stream) {
     stream.splitter.feed({chunk.data(), chunk.data() + size}, emit);
   });
   stream.has_news = true;
-  if (!stream.splitter.progress().empty() && !redraw_.is_set()) redraw_.once(kRedrawEvery);
+  if (sinks_.console != nullptr && !stream.splitter.progress().empty() && !redraw_.is_set())
+    redraw_.once(kRedrawEvery);
   return size;
 }
 
@@ -87,8 +82,8 @@ void WorkerOutput::forward(Stream& stream,
     if (last_lines_.size() == kLastLines) last_lines_.pop_front();
     last_lines_.emplace_back(line.substr(0, kLastLineBytes));
   });
-  if (!shown.empty())
-    sinks_.console.print(stream.console_fd, std::move(shown), sinks_.console_dropped);
+  if (sinks_.console != nullptr && !shown.empty())
+    sinks_.console->print(stream.console_fd, std::move(shown), sinks_.console_dropped);
   if (!logged.empty()) log_.append(std::move(logged));
 }
 
@@ -102,8 +97,8 @@ void WorkerOutput::show_progress() {
   for (Stream& stream : streams_) {
     const std::string_view bar = stream.splitter.progress();
     if (!std::exchange(stream.has_news, false) || bar.empty()) continue;
-    sinks_.console.print(stream.console_fd, prefix_ + std::string(bar) + '\n',
-                         sinks_.console_dropped);
+    sinks_.console->print(stream.console_fd, prefix_ + std::string(bar) + '\n',
+                          sinks_.console_dropped);
   }
 }
 

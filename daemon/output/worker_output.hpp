@@ -13,8 +13,9 @@
 namespace ddpd {
 
 struct OutputSinks {
-  Console& console;
+  Console* console;  // null if output goes to the files alone
   Outbox& disk;
+  LogRotation rotation;
   DropCount console_dropped = std::make_shared<std::atomic<uint64_t>>();
   DropCount disk_dropped = std::make_shared<std::atomic<uint64_t>>();
 };
@@ -26,8 +27,8 @@ class WorkerOutput {
   WorkerOutput(EventLoop& loop, const OutputSinks& sinks, std::string prefix,
                const std::filesystem::path& log);
 
-  /// The pipes' other ends, for stdout and stderr. Call it once.
-  std::array<UniqueFd, 2> connect();
+  /// The pipes of stdout and stderr. Call it once.
+  void read_from(std::array<UniqueFd, 2> pipes);
 
   /// Takes what is in the pipes now, even if the sinks are busy.
   void drain();

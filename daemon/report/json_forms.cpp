@@ -52,6 +52,14 @@ std::string dump(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
+Json parse_shallow(std::string_view text) {
+  constexpr int kDeepest = 16;
+  return Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
+    if (depth > kDeepest) throw Json::other_error::create(0, "it is nested too deeply", nullptr);
+    return true;
+  });
+}
+
 Json as_json(const RootCause& cause) {
   return {{"rank", cause.member.is_server ? Json() : Json(cause.member.index)},
           {"server", cause.member.is_server ? Json(cause.member.index) : Json()},

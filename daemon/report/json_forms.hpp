@@ -12,6 +12,9 @@ using Json = nlohmann::ordered_json;
 /// Never throws: bytes that are not UTF-8 become U+FFFD.
 std::string dump(const Json& json, int indent = -1);
 
+/// Also refuses nesting that is deeper than any of ours, which could exhaust the stack.
+Json parse_shallow(std::string_view text);
+
 Json as_json(const RootCause& cause);
 RootCause root_cause_from(const Json& json);
 

@@ -13,13 +13,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kLargestFile = 1 << 30;
-constexpr int kDeepest = 16;
 
 Json parse_stored(const std::string& text) {
-  Json json = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
-    if (depth > kDeepest) throw std::runtime_error("it is nested too deeply");
-    return true;
-  });
+  Json json = parse_shallow(text);
   if (json.at("format") != kRunFormat) {
     throw std::runtime_error(fmt::format("it has format {}, and this release of ddpd reads {}",
                                          printable(json["format"].dump()), kRunFormat));
@@ -35,7 +31,11 @@ void apply_event(const Json& event, RunRecord& run) {
     run.hook = event.at("hook");
     run.world_size = event.at("world_size");
   } else if (kind == "attempt_started") {
-    ++run.attempts;
+    run.attempts = event.at("attempt").get<int>() + 1;
+    run.exit_code.reset();  // a service has resumed it
+    run.stop_signal = 0;
+  } else if (kind == "hook_switched") {
+    run.hook = event.at("hook");
   } else if (kind == "attempt_failed") {
     run.root_cause = root_cause_from(event.at("root_cause"));
   } else if (kind == "job_ended") {

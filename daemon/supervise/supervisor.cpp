@@ -16,7 +16,6 @@ void Supervisor::start() {
 void Supervisor::on_exit(size_t process, const Exit& exit) {
   exits_.at(process) = exit;
   const std::vector<size_t> workers = running(policy_.workers);
-  if (phase_ == Phase::kStopping && process < policy_.workers && workers.empty()) stop_servers();
   if (phase_ != Phase::kRunning && phase_ != Phase::kBlaming) return;
 
   if (workers.empty()) {
@@ -38,6 +37,7 @@ void Supervisor::on_exit(size_t process, const Exit& exit) {
 
 void Supervisor::on_gone(size_t process) {
   gone_.at(process) = true;
+  if (process < policy_.workers) stop_servers_if_due();
   if ((phase_ == Phase::kStopping || phase_ == Phase::kKilling) && remaining().empty())
     end_attempt();
 }
@@ -74,7 +74,8 @@ void Supervisor::on_time() {
 }
 
 void Supervisor::request_stop(int signal) {
-  if (phase_ == Phase::kFinished || stop_signal_ != 0) return;
+  // A job that is only clearing up after its success must not count as stopped.
+  if (phase_ == Phase::kFinished || stop_signal_ != 0 || has_succeeded()) return;
   stop_signal_ = signal;
   if (phase_ == Phase::kBackoff) {
     finish(std::nullopt);
@@ -88,6 +89,23 @@ void Supervisor::request_kill() {
   if (phase_ == Phase::kStopping) kill_all();
 }
 
+void Supervisor::add_server() {
+  ++policy_.servers;
+  exits_.emplace_back();
+  gone_.push_back(false);
+  stop_servers_if_due();
+}
+
+bool Supervisor::may_restart() const {
+  return phase_ != Phase::kFinished && stop_signal_ == 0 && attempt_ < policy_.max_restarts &&
+         !has_succeeded();
+}
+
+bool Supervisor::has_succeeded() const {
+  return (phase_ == Phase::kStopping || phase_ == Phase::kKilling) &&
+         running(policy_.workers).empty() && !root_cause(exits_, policy_.workers, stopped_at_);
+}
+
 void Supervisor::enter(Phase phase, std::optional<Duration> limit) {
   phase_ = phase;
   deadline_ = limit ? world_.now() + *limit : Time::max();
@@ -99,11 +117,14 @@ void Supervisor::stop_all(int signal) {
   enter(Phase::kStopping, policy_.stop_grace);
   const std::vector<size_t> workers = running(policy_.workers);
   for (const size_t process : workers) world_.stop(process, signal);
-  if (workers.empty()) stop_servers();
+  stop_servers_if_due();
 }
 
-// Only after the workers, which may want to finish a step before they save. Servers keep nothing.
-void Supervisor::stop_servers() {
+// Only after the workers, which may want to finish a step before they save, also behind a wrapper
+// that has died already. Servers keep nothing.
+void Supervisor::stop_servers_if_due() {
+  const std::vector<size_t> left = remaining();
+  if (phase_ != Phase::kStopping || (!left.empty() && left.front() < policy_.workers)) return;
   for (const size_t process : running(exits_.size())) world_.kill(process);
 }
 
@@ -113,6 +134,7 @@ void Supervisor::kill_all() {
 }
 
 void Supervisor::end_attempt() {
+  phase_ = Phase::kBackoff;
   auto cause = root_cause(exits_, policy_.workers, stopped_at_);
   // A batch system may signal every process of a job, and a worker can be quicker than the daemon.
   if (cause && stop_signal_ != 0 && cause->exit.status() == 128 + stop_signal_) cause.reset();

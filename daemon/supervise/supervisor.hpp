@@ -19,6 +19,7 @@ class Supervisor {
     int max_restarts = 0;
     Duration backoff{};
     Duration stop_grace{};
+    int first_attempt = 0;  // above 0 if an earlier daemon has spent restarts
   };
 
   struct Outcome {
@@ -54,7 +55,8 @@ class Supervisor {
     virtual void finished(const Outcome& outcome) = 0;
   };
 
-  Supervisor(Policy policy, World& world) : policy_(policy), world_(world) {}
+  Supervisor(Policy policy, World& world)
+      : policy_(policy), world_(world), attempt_(policy.first_attempt - 1) {}
 
   void start();
   void on_exit(size_t process, const Exit& exit);
@@ -67,12 +69,21 @@ class Supervisor {
   void request_stop(int signal);
   void request_kill();
 
+  /// One more server, which is running already, for this attempt and all later ones.
+  void add_server();
+
+  bool is_running() const { return phase_ == Phase::kRunning; }
+
+  /// Whether an attempt that is ending, or has ended, will be followed by another.
+  bool may_restart() const;
+
  private:
   enum class Phase { kRunning, kBlaming, kStopping, kKilling, kBackoff, kFinished };
 
+  bool has_succeeded() const;
   void enter(Phase phase, std::optional<Duration> limit);
   void stop_all(int signal);
-  void stop_servers();
+  void stop_servers_if_due();
   void kill_all();
   void end_attempt();
   void finish(const std::optional<Failure>& cause);
@@ -84,7 +95,7 @@ class Supervisor {
   World& world_;
   Phase phase_ = Phase::kBackoff;
   Time deadline_ = Time::max();
-  int attempt_ = -1;
+  int attempt_;
   int stop_signal_ = 0;
   Duration last_backoff_{};
   Time started_at_;

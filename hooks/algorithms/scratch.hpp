@@ -1,13 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <new>
 #include <span>
+#include <utility>
 
 namespace ddpd {
 
-/// Uninitialised memory that is kept between steps, and only grows.
+/// Uninitialised memory that is kept between steps.
 class Scratch {
  public:
   /// What an earlier call returned is no longer valid.
@@ -15,6 +17,11 @@ class Scratch {
   std::span<Element> take(size_t count) {
     constexpr size_t kAlignment = 64;
     const size_t bytes = count * sizeof(Element);
+    // DDP's first bucket is the whole model, which no later one comes near.
+    constexpr size_t kTakesBetweenTrims = 1024;
+    recent_most_ = std::max(recent_most_, bytes);
+    if (++takes_ % kTakesBetweenTrims == 0 && std::exchange(recent_most_, 0) < capacity_ / 2)
+      memory_.reset();
     if (bytes > capacity_ || !memory_) {
       // With room to spare, since the size of a sparse gradient differs from step to step.
       const size_t wanted = ((bytes + (bytes / 4)) / kAlignment + 1) * kAlignment;
@@ -33,6 +40,8 @@ class Scratch {
 
   std::unique_ptr<void, Free> memory_;
   size_t capacity_ = 0;
+  size_t recent_most_ = 0;
+  size_t takes_ = 0;
 };
 
 }  // namespace ddpd

@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <cstdlib>
+#include <sstream>
 
 #include "hooks/catalog/catalog.hpp"
 
@@ -30,6 +31,34 @@ double Plan::real(const std::string& option) const {
   double value = 0;  // std::stod would follow the script's locale
   std::from_chars(digits.data(), digits.data() + digits.size(), value);
   return value;
+}
+
+Plan Plan::with_optional_shm() const {
+  Plan plan = *this;
+  if (insists_on_shm()) plan.options["transport"] = "auto";
+  return plan;
+}
+
+std::string Plan::describe() const {
+  std::string text = hook;
+  for (const auto& [option, value] : options)
+    text.append(" ").append(option).append("=").append(value);
+  return text;
+}
+
+std::string Plan::encode() const {
+  std::string encoded = hook + '\0';
+  for (const auto& [option, value] : options) (((encoded += option) += '\0') += value) += '\0';
+  return encoded;
+}
+
+Plan Plan::decode(std::string_view encoded) {
+  std::istringstream words{std::string(encoded)};
+  Plan plan;
+  std::getline(words, plan.hook, '\0');
+  for (std::string option; std::getline(words, option, '\0');)
+    std::getline(words, plan.options[option], '\0');
+  return plan;
 }
 
 std::map<std::string, std::string> Plan::to_environment() const {

@@ -25,6 +25,20 @@ struct Plan {
     return options.contains("servers") ? static_cast<int>(integer("servers")) : 0;
   }
 
+  /// With `auto` for `transport: shm`. A live switch is refused where that is known to fail, and a
+  /// failure that shows only later must not end the training.
+  Plan with_optional_shm() const;
+  bool insists_on_shm() const {
+    return options.contains("transport") && options.at("transport") == "shm";
+  }
+
+  /// "powersgd rank=4 ...", for people.
+  std::string describe() const;
+
+  /// The hook and its options, without `script_hook`.
+  std::string encode() const;
+  static Plan decode(std::string_view encoded);
+
   std::map<std::string, std::string> to_environment() const;
 
   /// Outside ddpd this is the default plan.

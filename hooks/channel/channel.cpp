@@ -1,10 +1,27 @@
 #include "hooks/channel/channel.hpp"
 
+#include <ATen/Parallel.h>
 #include <torch/csrc/autograd/engine.h>
 
 #include "hooks/timing/phase_timer.hpp"
 
 namespace ddpd {
+namespace {
+
+// By multiplication, as plain DDP does: a division would differ in the last bit. Where ATen would
+// use one thread too, our kernel gives the same bits and spares its dispatch, about 2 µs.
+void scale_bucket(const at::Tensor& tensor, double scale) {
+  constexpr int64_t kLargestForOneThread = 32768;
+  if (!tensor.is_cpu() || tensor.is_sparse() || tensor.scalar_type() != at::kFloat ||
+      (tensor.numel() > kLargestForOneThread && at::get_num_threads() > 1)) {
+    tensor.mul_(scale);
+    return;
+  }
+  const Values values(tensor);
+  kernels().convert(values.type, values.data, values.type, values.data, values.count, scale);
+}
+
+}  // namespace
 
 Route route_of(const Plan& plan) {
   const std::string transport = plan.text("transport");
@@ -23,8 +40,7 @@ FuturePtr Channel::average(const Bucket& bucket, Route route) {
     return average_rows(bucket, route);
   }
   if (prefers_group(bucket, route)) {
-    // By multiplication, as plain DDP does: a division would differ in the last bit.
-    if (bucket.scale != 1) tensor.mul_(bucket.scale);
+    if (bucket.scale != 1) scale_bucket(tensor, bucket.scale);
     return sum_on_group(bucket, tensor);
   }
   return defer(bucket, route,
@@ -59,8 +75,7 @@ bool Channel::prefers_group(const Bucket& bucket, Route route) {
   }
   if (route == Route::kProcessGroup || !bucket.tensor.is_cpu() || backend_ != "gloo") return true;
   // Every rank has the lane's answer once the step is over, but not at the same bucket within it.
-  return probed_in_step_ && *probed_in_step_ < bucket.step &&
-         shared_->links.memory() == Links::Memory::kNotShared;
+  return probed_in_step_ && *probed_in_step_ < bucket.step && lacks_shared_memory();
 }
 
 FuturePtr Channel::sum_on_group(const Bucket& bucket, const at::Tensor& tensor) {

@@ -26,6 +26,11 @@ class Channel {
   /// same on all ranks. Under `auto` it is no in the first step, in which the lane finds out.
   bool prefers_group(const Bucket& bucket, Route route);
 
+  /// Whether the ranks have tried to share memory, and could not.
+  bool lacks_shared_memory() const {
+    return shared_ && shared_->links.memory() == Links::Memory::kNotShared;
+  }
+
   /// Sums `tensor` in place, asynchronously on the model's process group.
   FuturePtr sum_on_group(const Bucket& bucket, const at::Tensor& tensor);
 

@@ -41,7 +41,8 @@ Transport& Links::transport(Route route) {
 
 ServerClient& Links::servers() {
   if (!servers_)
-    servers_ = std::make_unique<ServerClient>(company().token, rank_, size_, devices(), timeout_);
+    servers_ = std::make_unique<ServerClient>(company().token, rank_, size_, company().on_one_host,
+                                              devices(), timeout_);
   servers_->set_timeout(timeout_);
   return *servers_;
 }

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 #include <ATen/native/SparseTensorUtils.h>
+#include <c10/core/CPUAllocator.h>
 
 namespace ddpd {
 namespace {
@@ -46,17 +47,51 @@ std::vector<Segment> segments_of(const std::vector<at::Tensor>& parameters) {
   return segments;
 }
 
-at::Tensor RowPool::take(size_t bytes) {
-  const auto is_free = [](const at::Tensor& block) { return block.storage().use_count() == 1; };
-  const auto size = static_cast<int64_t>(bytes);
-  for (const at::Tensor& block : blocks_) {
-    if (is_free(block) && block.numel() >= size && block.numel() <= 2 * size)
-      return block.narrow(0, 0, size);
+struct RowPool::Shelf {
+  struct Block {
+    c10::DataPtr memory;
+    size_t size = 0;
+  };
+
+  std::mutex mutex;
+  std::vector<Block> free;
+};
+
+// The pool holds no reference to what it has lent: one would keep a storage that Python has seen
+// alive for ever.
+struct RowPool::Loan {
+  std::shared_ptr<Shelf> shelf;
+  Shelf::Block block;
+
+  static void end(void* context) {
+    const std::unique_ptr<Loan> loan(static_cast<Loan*>(context));
+    const std::scoped_lock lock(loan->shelf->mutex);
+    loan->shelf->free.push_back(std::move(loan->block));
   }
-  // Replacing one keeps the pool as large as the number of results that were ever alive at once.
-  if (const auto unfit = std::ranges::find_if(blocks_, is_free); unfit != blocks_.end())
-    blocks_.erase(unfit);
-  return blocks_.emplace_back(at::empty({size + (size / 8)}, at::kByte)).narrow(0, 0, size);
+};
+
+c10::Storage RowPool::take(size_t bytes) {
+  if (!shelf_) shelf_ = std::make_shared<Shelf>();
+  auto loan = std::make_unique<Loan>(shelf_);
+  const auto fits = [bytes](const Shelf::Block& block) {
+    return block.size >= bytes && block.size <= 2 * bytes;
+  };
+  {
+    // Replacing one keeps the pool as large as the number of results that were ever alive at once.
+    const std::scoped_lock lock(shelf_->mutex);
+    auto chosen = std::ranges::find_if(shelf_->free, fits);
+    if (chosen == shelf_->free.end()) chosen = shelf_->free.begin();
+    if (chosen != shelf_->free.end()) {
+      loan->block = std::move(*chosen);
+      shelf_->free.erase(chosen);
+    }
+  }
+  c10::Allocator* allocator = c10::GetCPUAllocator();
+  if (const size_t roomy = bytes + (bytes / 8); !fits(loan->block))
+    loan->block = {allocator->allocate(roomy), roomy};
+  void* data = loan->block.memory.get();
+  return {c10::Storage::use_byte_size_t(), bytes,
+          c10::DataPtr(data, loan.release(), &Loan::end, c10::kCPU), allocator, /*resizable=*/true};
 }
 
 SparseGradient::SparseGradient(at::Tensor gradient, double scale)
@@ -78,7 +113,7 @@ void SparseGradient::replace(RowMerger& merger, size_t count, RowPool& pool) con
   const int64_t dimensions = gradient_.sparse_dim();
   const at::Tensor indices = at::empty({dimensions, sizes.front()}, at::kLong);
   const at::Tensor values =
-      at::empty({0}, values_.options()).set_(pool.take(count * shape_.bytes()).storage(), 0, sizes);
+      at::empty({0}, values_.options()).set_(pool.take(count * shape_.bytes()), 0, sizes);
   merger.write(indices.data_ptr<int64_t>(), Values(values).bytes().data());
 
   for (int64_t d = dimensions - 1; d > 0; --d) {

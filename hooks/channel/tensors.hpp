@@ -34,10 +34,13 @@ std::vector<Segment> segments_of(const std::vector<at::Tensor>& parameters);
 /// the page faults of fresh memory in every step.
 class RowPool {
  public:
-  at::Tensor take(size_t bytes);
+  c10::Storage take(size_t bytes);
 
  private:
-  std::vector<at::Tensor> blocks_;
+  struct Shelf;
+  struct Loan;
+
+  std::shared_ptr<Shelf> shelf_;
 };
 
 /// A sparse gradient on any device, as rows in host memory.

@@ -9,6 +9,10 @@ std::string backend_name(c10d::ProcessGroup& group, c10::DeviceType device) {
                                                : group.getBackendName();
 }
 
+std::string name_of(c10d::ProcessGroup& group) {
+  return group.hasBackends() ? group.getGroupName() : "";
+}
+
 std::chrono::milliseconds timeout_of(c10d::ProcessGroup& group, c10::DeviceType device) {
   try {
     return group.getBackend(device)->getBackendOptions()->timeout;

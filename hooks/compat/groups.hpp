@@ -17,6 +17,9 @@ namespace ddpd::compat {
 /// "gloo", "nccl": what carries the group's tensors on `device`.
 std::string backend_name(c10d::ProcessGroup& group, c10::DeviceType device);
 
+/// The same on all its ranks. Empty unless Python made the group.
+std::string name_of(c10d::ProcessGroup& group);
+
 std::chrono::milliseconds timeout_of(c10d::ProcessGroup& group, c10::DeviceType device);
 
 /// The network interfaces of the group's own Gloo backend; none if it has no such backend.

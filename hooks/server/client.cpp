@@ -11,9 +11,10 @@ constexpr size_t kSmallestShard = 64 << 10;  // below this, a message costs more
 
 }  // namespace
 
-ServerClient::ServerClient(const std::string& model, int rank, int ranks, GlooDevices devices,
-                           std::chrono::milliseconds timeout)
+ServerClient::ServerClient(const std::string& model, int rank, int ranks, bool on_one_host,
+                           GlooDevices devices, std::chrono::milliseconds timeout)
     : caller_{.rank = rank, .ranks = ranks, .job_rank = rank},
+      on_one_host_(on_one_host),
       devices_(std::move(devices)),
       timeout_(timeout) {
   model.copy(caller_.model.data(), caller_.model.size() - 1);
@@ -25,33 +26,50 @@ void ServerClient::sum(Mode mode, Scalar type, Bytes data, double scale) {
   const size_t width = size_of(type);
   const size_t count = data.size() / width;
   const size_t shards = std::clamp<size_t>(data.size() / kSmallestShard, 1, mode.servers);
-  std::vector<std::pair<Connection*, Bytes>> in_parcels;
-  Transfers transfers;
-  for (size_t i = 0; i < shards; ++i) {
-    Connection& server = connections_[next_server_++ % mode.servers];
-    const size_t first = count * i / shards;
-    server.request = {.count = (count * (i + 1) / shards) - first,
-                      .scale = scale,
-                      .type = type,
-                      .on_arrival = mode.on_arrival};
-    Bytes rest = data.subspan(first * width, server.request.count * width);
-    if (shares_memory(server, mode.route)) {
-      server.request.parcel = server.parcels.pack(rest);
-      in_parcels.emplace_back(&server, std::exchange(rest, {}));
-      transfers.receive(*server.group, rpc::kServer, bytes_of(server.reply));
+  const size_t most = on_one_host_ && mode.route != Route::kProcessGroup
+                          ? rpc::kMostLocalRequestBytes
+                          : rpc::kMostRequestBytes;
+  const size_t turns = std::max<size_t>(1, (data.size() + (shards * most) - 1) / (shards * most));
+  std::vector<std::pair<Connection*, Bytes>> parts(shards);
+  for (size_t turn = 0; turn < turns; ++turn) {
+    for (size_t i = 0; i < shards; ++i) {
+      const size_t first = count * ((turn * shards) + i) / (turns * shards);
+      const size_t end = count * ((turn * shards) + i + 1) / (turns * shards);
+      parts[i] = {&connections_[(next_server_ + i) % mode.servers],
+                  data.subspan(first * width, (end - first) * width)};
+      parts[i].first->request = {.count = end - first,
+                                 .scale = scale,
+                                 .type = type,
+                                 .on_arrival = mode.on_arrival,
+                                 .continues = turn > 0,
+                                 .has_more = turn + 1 < turns};
     }
-    transfers.send(*server.group, rpc::kServer, bytes_of(server.request));
+    sum_parts(mode.route, parts);
+  }
+  next_server_ += shards;
+}
+
+void ServerClient::sum_parts(Route route, std::span<const std::pair<Connection*, Bytes>> parts) {
+  Transfers transfers;
+  for (auto [server, rest] : parts) {
+    if (shares_memory(*server, route)) {
+      server->request.parcel = server->parcels.pack(std::exchange(rest, {}));
+      transfers.receive(*server->group, rpc::kServer, bytes_of(server->reply));
+    }
+    transfers.send(*server->group, rpc::kServer, bytes_of(server->request));
     // A piece's sum can only come after the piece has gone, so it may land in the same memory.
     while (!rest.empty()) {
       const Bytes piece = rest.first(std::min(rest.size(), rpc::kPieceBytes));
-      transfers.receive(*server.group, rpc::kServer, piece);
-      transfers.send(*server.group, rpc::kServer, piece);
+      transfers.receive(*server->group, rpc::kServer, piece);
+      transfers.send(*server->group, rpc::kServer, piece);
       rest = rest.subspan(piece.size());
     }
   }
   transfers.wait(timeout_);
-  for (const auto& [server, shard] : in_parcels)
-    copy_bytes(shard, server->parcels.open(server->reply.parcel, shard.size()));
+  for (const auto& [server, part] : parts) {
+    if (server->request.has_parcel())
+      copy_bytes(part, server->parcels.open(server->reply.parcel, part.size()));
+  }
 }
 
 ServerClient::SummedRows ServerClient::sum_rows(Mode mode, const Rows& rows, RowShape shape) {

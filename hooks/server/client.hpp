@@ -22,7 +22,7 @@ class ServerClient {
     size_t sent_bytes;
   };
 
-  ServerClient(const std::string& model, int rank, int ranks, GlooDevices devices,
+  ServerClient(const std::string& model, int rank, int ranks, bool on_one_host, GlooDevices devices,
                std::chrono::milliseconds timeout);
 
   void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
@@ -41,11 +41,13 @@ class ServerClient {
     Scratch received;
   };
 
+  void sum_parts(Route route, std::span<const std::pair<Connection*, Bytes>> parts);
   void connect(size_t servers);
   void greet(Connection& server) const;
   static bool shares_memory(const Connection& server, Route route);
 
   rpc::Caller caller_;
+  bool on_one_host_;
   GlooDevices devices_;
   std::chrono::milliseconds timeout_;
   std::deque<Connection> connections_;

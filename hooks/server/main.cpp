@@ -9,6 +9,8 @@
 #include "common/unique_fd.hpp"
 #include "hooks/channel/gloo_transport.hpp"
 #include "hooks/server/table.hpp"
+#include "metrics/record/abi.h"
+#include "metrics/record/region.hpp"
 
 namespace ddpd::rpc {
 namespace {
@@ -177,6 +179,8 @@ int listen_on(const std::string& host, uint16_t port) {
   const StorePtr store = c10::make_intrusive<c10d::TCPStore>(host, options);
   const GlooDevices devices{compat::default_devices().front()};
 
+  ddpd_note_milestone(region::kServing);
+
   std::map<std::string, std::weak_ptr<Table>> tables;
   for (int64_t number = 1;;) {
     const std::string key = caller_key(index, number);
@@ -203,8 +207,7 @@ int listen_on(const std::string& host, uint16_t port) {
 }  // namespace ddpd::rpc
 
 int main() {
-  // A batch system may send its warnings to every process of a job.
-  for (const int signal : {SIGUSR1, SIGUSR2, SIGPIPE}) std::signal(signal, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);
   try {
     ddpd::rpc::serve();
   } catch (const std::exception& error) {

@@ -28,6 +28,11 @@ inline constexpr int kClient = 1;
 /// A dense payload travels in pieces, so that the first sums come back while the rest go out.
 inline constexpr size_t kPieceBytes = 1 << 20;
 
+/// A larger bucket takes several requests, so that no buffer grows with the model. Within a host
+/// they are small enough to stay in the processor's cache; elsewhere each costs a round trip.
+inline constexpr size_t kMostLocalRequestBytes = 2 << 20;
+inline constexpr size_t kMostRequestBytes = 64 << 20;
+
 inline std::string counter_key(size_t server) { return "server-" + std::to_string(server); }
 inline std::string caller_key(size_t server, int64_t number) {
   return counter_key(server) + "/" + std::to_string(number);
@@ -47,6 +52,8 @@ struct Request {
   Scalar type;
   bool is_sparse;
   bool on_arrival;
+  bool continues;  // the bucket of the last request
+  bool has_more;
   Parcels::Ticket parcel;
 
   bool has_parcel() const { return parcel.pid != 0; }

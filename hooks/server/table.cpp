@@ -6,26 +6,32 @@
 
 namespace ddpd::rpc {
 
-Round::Round(const Request& request, size_t ranks, std::shared_ptr<Memory> memory)
+Tally::~Tally() {
+  if (!is_complete) return;
+  const auto observe = [](const char* name, uint64_t nanoseconds) {
+    Series(Family::kSpanDuration, {"server", name}).observe(nanoseconds);
+  };
+  observe("arrival", last_joined_ns - first_joined_ns);
+  observe("compute", compute_ns);
+  observe("total", monotonic_ns() - first_joined_ns);
+  Series(Family::kServerLastArrivals, {std::to_string(last_rank).c_str()}).add(1);
+  ddpd_note_progress();
+}
+
+Round::Round(const Request& request, size_t ranks, std::shared_ptr<Memory> memory,
+             std::shared_ptr<Tally> tally)
     : request_(request),
       ranks_(ranks),
       memory_(std::move(memory)),
+      tally_(std::move(tally)),
       dense_(memory_->dense.take(request.is_sparse ? 0 : request.count * size_of(request.type))),
       pieces_(request.is_sparse ? 1 : (dense_.size() + kPieceBytes - 1) / kPieceBytes),
       lists_(ranks) {}
 
 Round::~Round() {
-  if (joined_ < ranks_ ||
-      !std::ranges::all_of(pieces_, [](const Piece& piece) { return piece.done.load(); }))
-    return;
-  const auto observe = [](const char* name, uint64_t nanoseconds) {
-    Series(Family::kSpanDuration, {"server", name}).observe(nanoseconds);
-  };
-  observe("arrival", last_joined_ns_ - first_joined_ns_);
-  observe("compute", compute_ns_);
-  observe("total", monotonic_ns() - first_joined_ns_);
-  Series(Family::kServerLastArrivals, {std::to_string(last_rank_).c_str()}).add(1);
-  ddpd_note_progress();
+  if (!request_.has_more && joined_ == ranks_ &&
+      std::ranges::all_of(pieces_, [](const Piece& piece) { return piece.done.load(); }))
+    tally_->is_complete = true;
 }
 
 Bytes Round::piece_of(Bytes dense, size_t piece) const {
@@ -40,9 +46,11 @@ void Round::join(const Caller& caller, const Request& request) {
   if (shape(request) != shape(request_))
     throw std::runtime_error("the ranks sent buckets of different sizes or types");
   const std::scoped_lock lock(mutex_);
-  last_rank_ = caller.job_rank;
-  last_joined_ns_ = monotonic_ns();
-  if (joined_++ == 0) first_joined_ns_ = last_joined_ns_;
+  ++joined_;
+  if (request_.continues) return;
+  tally_->last_rank = caller.job_rank;
+  tally_->last_joined_ns = monotonic_ns();
+  if (joined_ == 1) tally_->first_joined_ns = tally_->last_joined_ns;
 }
 
 void Round::add(size_t rank, size_t piece, Term term) {
@@ -84,7 +92,7 @@ void Round::add(size_t rank, const Rows& rows) {
 }
 
 void Round::finish(Piece& piece, uint64_t compute_started) {
-  compute_ns_ += monotonic_ns() - compute_started;
+  tally_->compute_ns += monotonic_ns() - compute_started;
   if (++piece.arrived < ranks_) return;
   const std::scoped_lock lock(mutex_);
   piece.done = true;
@@ -112,8 +120,12 @@ std::shared_ptr<Round> Table::join(const Caller& caller, const Request& request)
   const std::scoped_lock lock(mutex_);
   if (abandoned_) throw LostPeer("another rank of the model has gone");
   // All ranks were in the last round, so all have left the one before it, whose memory this takes.
-  if (!filling_)
-    latest_ = filling_ = std::make_shared<Round>(request, ranks_, memories_[rounds_++ % 2]);
+  if (!filling_) {
+    if (!unfinished_) unfinished_ = std::make_shared<Tally>();
+    latest_ = filling_ =
+        std::make_shared<Round>(request, ranks_, memories_[rounds_++ % 2], unfinished_);
+    if (!request.has_more) unfinished_.reset();
+  }
   filling_->join(caller, request);
   if (++joined_ < ranks_) return filling_;
   joined_ = 0;

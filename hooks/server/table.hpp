@@ -12,9 +12,25 @@
 
 namespace ddpd::rpc {
 
-/// One bucket's sum on one server. Each rank has a thread here, which adds that rank's gradient and
-/// then waits for the result. Every piece has a lock of its own, and whoever brings a piece's last
-/// part finishes it.
+/// The times of one bucket, over all its rounds.
+struct Tally {
+  Tally() = default;
+  Tally(const Tally&) = delete;
+  Tally& operator=(const Tally&) = delete;
+
+  /// Records the bucket's spans, if it was completed.
+  ~Tally();
+
+  int last_rank = 0;
+  uint64_t first_joined_ns = 0;
+  uint64_t last_joined_ns = 0;
+  std::atomic<uint64_t> compute_ns = 0;
+  std::atomic<bool> is_complete = false;
+};
+
+/// One request's sum on one server. Each rank has a thread here, which adds that rank's gradient
+/// and then waits for the result. Every piece has a lock of its own, and whoever brings a piece's
+/// last part finishes it.
 class Round {
  public:
   /// Memory for the result, which passes from round to round.
@@ -25,11 +41,10 @@ class Round {
     PackedRows spare_rows;
   };
 
-  Round(const Request& request, size_t ranks, std::shared_ptr<Memory> memory);
+  Round(const Request& request, size_t ranks, std::shared_ptr<Memory> memory,
+        std::shared_ptr<Tally> tally);
   Round(const Round&) = delete;
   Round& operator=(const Round&) = delete;
-
-  /// Records the round's spans, if it was completed.
   ~Round();
 
   /// A sparse gradient is one piece.
@@ -66,6 +81,7 @@ class Round {
   Request request_;
   size_t ranks_;
   std::shared_ptr<Memory> memory_;
+  std::shared_ptr<Tally> tally_;
   Bytes dense_;
   std::deque<Piece> pieces_;
   std::vector<Rows> lists_;  // by rank
@@ -74,10 +90,6 @@ class Round {
   std::condition_variable changed_;
   bool abandoned_ = false;
   size_t joined_ = 0;
-  int last_rank_ = 0;
-  uint64_t first_joined_ns_ = 0;
-  uint64_t last_joined_ns_ = 0;
-  std::atomic<uint64_t> compute_ns_ = 0;
 };
 
 /// Where the ranks of one model meet on a server. A rank sends its next bucket only when it has the
@@ -96,6 +108,7 @@ class Table {
   size_t ranks_;
   std::mutex mutex_;
   bool abandoned_ = false;
+  std::shared_ptr<Tally> unfinished_;
   std::shared_ptr<Round> filling_;
   size_t joined_ = 0;
   std::weak_ptr<Round> latest_;

@@ -41,8 +41,13 @@ void PhaseTimer::forward_ended(const std::vector<at::Tensor>& outputs) {
   if (!at::GradMode::is_enabled()) return;
   observe("forward", forward_started_);
   for (const at::Tensor& output : outputs) {
-    if (output.defined() && output.grad_fn())
-      output.grad_fn()->add_pre_hook(std::make_unique<OnBackward>(weak_from_this()));
+    if (!output.defined() || !output.grad_fn()) continue;
+    // An output that the model keeps between steps must not collect hooks.
+    auto& hooks = output.grad_fn()->pre_hooks();
+    if (std::ranges::none_of(hooks, [](const auto& hook) {
+          return dynamic_cast<OnBackward*>(hook.get()) != nullptr;
+        }))
+      hooks.push_back(std::make_unique<OnBackward>(weak_from_this()));
   }
   forward_ended_ = busy_ns();
 }

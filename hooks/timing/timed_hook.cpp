@@ -38,7 +38,17 @@ std::string unique_label(const std::string& name) {
   return number == 1 ? name : c10::str(name, "_", number);
 }
 
+TimedHook::PythonSupport& python_support() {
+  static TimedHook::PythonSupport support;
+  return support;
+}
+
 }  // namespace
+
+void TimedHook::support_python(PythonSupport support) {
+  if (auto* voter = switching::Voter::of_this_process()) voter->set_python_check(support.check);
+  python_support() = std::move(support);
+}
 
 TimedHook& TimedHook::install(c10d::Reducer& reducer, const std::string& name, const Plan& plan) {
   std::unique_ptr<TimedHook> hook(new TimedHook(reducer, unique_label(name), plan));
@@ -53,7 +63,8 @@ TimedHook::TimedHook(c10d::Reducer& reducer, const std::string& model, const Pla
       plan_(plan),
       labels_(std::make_shared<HookLabels>(model, plan.hook)),
       phases_(std::make_shared<PhaseTimer>(model)),
-      hook_(make_hook(plan)) {}
+      hook_(make_hook(plan)),
+      enrolment_(voter_ != nullptr ? voter_->enrol(model) : nullptr) {}
 
 void TimedHook::offer(Origin origin, const std::string& name, Foreign hook) {
   auto timed = std::make_unique<ForeignHook>(std::move(hook));
@@ -77,9 +88,31 @@ void TimedHook::offer(Origin origin, const std::string& name, Foreign hook) {
     return;
   }
   put_in_force("script:" + name, std::move(timed));
+  if (enrolment_) voter_->pin(*enrolment_, name);
+}
+
+void TimedHook::follow_switch(const at::Tensor& gradient) {
+  if (!enrolment_) return;
+  c10d::ProcessGroup& group = *compat::group_of(reducer_);
+  std::optional<Plan> plan =
+      voter_->begin_step(*enrolment_, step_,
+                         {compat::name_of(group), static_cast<uint32_t>(group.getSize()),
+                          gradient.is_cpu(), channel_.lacks_shared_memory()});
+  if (!plan) return;
+  plan->script_hook = plan_.script_hook;
+  plan_ = plan->with_optional_shm();
+  if (plan_.hook == "python" && python_support().offer) {
+    python_support().offer(reducer_, plan_);
+  } else {
+    put_in_force(plan_.hook, make_hook(plan_));
+  }
 }
 
 void TimedHook::put_in_force(const std::string& name, std::unique_ptr<Hook> hook) {
+  if (std::exchange(has_reported_compression_, false)) {
+    for (const Family gauge : {Family::kCompressionActive, Family::kCompressionError})
+      Series(gauge, {labels_->model.c_str(), labels_->hook.c_str()}).set(0);
+  }
   labels_ = std::make_shared<HookLabels>(labels_->model, name);
   hook_ = std::move(hook);
 }
@@ -94,6 +127,7 @@ FuturePtr TimedHook::runHook(c10d::GradBucket& source) {
   if (flights_.empty()) {
     graph_task_ = graph_task;
     phases_->bucket_ready();
+    follow_switch(source.getBuffer());
     if (!source.getBuffer().is_cpu()) {
       warn_once(
           "durations are taken on the host's clock, so on a GPU they cover launching the work, not "
@@ -153,7 +187,7 @@ void TimedHook::end_step() {
   ddpd_note_progress();
 }
 
-void TimedHook::report_compression() const {
+void TimedHook::report_compression() {
   std::optional<bool> compressed;
   Loss loss;
   for (const auto& flight : flights_) {
@@ -164,6 +198,7 @@ void TimedHook::report_compression() const {
     loss.lost += receipt.loss.lost;
   }
   if (!compressed.has_value()) return;
+  has_reported_compression_ = true;
   const auto labels = {labels_->model.c_str(), labels_->hook.c_str()};
   Series(Family::kCompressionActive, labels).set(*compressed ? 1 : 0);
   const Series error(Family::kCompressionError, labels);

@@ -3,6 +3,7 @@
 #include <torch/csrc/distributed/c10d/reducer.hpp>
 
 #include "hooks/channel/channel.hpp"
+#include "hooks/switching/voter.hpp"
 #include "hooks/timing/flight.hpp"
 #include "hooks/timing/phase_timer.hpp"
 
@@ -25,6 +26,14 @@ class TimedHook final : public c10d::CommHookInterface {
   /// earlier model had that. It is not a collective.
   static TimedHook& install(c10d::Reducer& reducer, const std::string& name, const Plan& plan);
 
+  /// For a live switch to the `python` hook. `check` may refuse the plan, and otherwise `offer`
+  /// must later offer its hook to that reducer's TimedHook. Set it before the first model is made.
+  struct PythonSupport {
+    switching::Voter::PythonCheck check;
+    std::function<void(c10d::Reducer&, const Plan&)> offer;
+  };
+  static void support_python(PythonSupport support);
+
   /// Puts `hook` in force, ignores it with a warning, or throws.
   void offer(Origin origin, const std::string& name, Foreign hook);
 
@@ -37,8 +46,9 @@ class TimedHook final : public c10d::CommHookInterface {
   TimedHook(c10d::Reducer& reducer, const std::string& model, const Plan& plan);
 
   void put_in_force(const std::string& name, std::unique_ptr<Hook> hook);
+  void follow_switch(const at::Tensor& gradient);
   void end_step();
-  void report_compression() const;
+  void report_compression();
 
   c10d::Reducer& reducer_;
   Plan plan_;
@@ -47,6 +57,9 @@ class TimedHook final : public c10d::CommHookInterface {
   Channel channel_;
   std::unique_ptr<Hook> hook_;
   bool script_has_registered_ = false;
+  bool has_reported_compression_ = false;
+  switching::Voter* voter_ = switching::Voter::of_this_process();
+  switching::Voter::ModelPtr enrolment_;
 
   uint64_t step_ = 0;
   std::vector<std::shared_ptr<Flight>> flights_;  // of this step

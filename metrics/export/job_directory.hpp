@@ -7,7 +7,7 @@
 
 namespace ddpd {
 
-/// The jobs that a scrape shows, by name. Thread-safe.
+/// What a scrape shows: the daemon's own facts, and its jobs by name. Thread-safe.
 class JobDirectory {
  public:
   using Source = std::function<JobSnapshot()>;
@@ -17,23 +17,37 @@ class JobDirectory {
     sources_[name] = std::move(source);
   }
 
+  void remove(const std::string& name) {
+    const std::scoped_lock lock(mutex_);
+    sources_.erase(name);
+  }
+
+  template <typename Change>
+  void update(const Change& change) {
+    const std::scoped_lock lock(mutex_);
+    change(daemon_);
+  }
+
   /// Scrapes take turns, so that many at once need no more memory than one.
   std::string scrape() {
     const std::scoped_lock turn(scraping_);
     std::vector<JobSnapshot> jobs;
-    for (const auto& [name, source] : sources()) jobs.push_back(source());
-    return render_metrics(jobs);
+    const auto [sources, daemon] = copy();
+    jobs.reserve(sources.size());
+    for (const auto& [name, source] : sources) jobs.push_back(source());
+    return render_metrics(jobs, daemon);
   }
 
  private:
-  std::map<std::string, Source> sources() {
+  std::pair<std::map<std::string, Source>, DaemonFacts> copy() {
     const std::scoped_lock lock(mutex_);
-    return sources_;
+    return {sources_, daemon_};
   }
 
   std::mutex scraping_;
   std::mutex mutex_;
   std::map<std::string, Source> sources_;
+  DaemonFacts daemon_;
 };
 
 }  // namespace ddpd

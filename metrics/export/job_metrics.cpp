@@ -2,9 +2,14 @@
 
 namespace ddpd {
 
-JobMetrics::JobMetrics(JobFacts facts, const std::vector<std::string>& ranks)
-    : facts_(std::move(facts)) {
-  for (const std::string& rank : ranks) workers_.push_back({{rank}});
+void JobMetrics::add(const std::string& rank) {
+  const std::scoped_lock lock(mutex_);
+  workers_.push_back({{rank}});
+}
+
+void JobMetrics::keep_only(size_t workers) {
+  const std::scoped_lock lock(mutex_);
+  workers_.resize(workers);
 }
 
 void JobMetrics::begin(size_t worker, std::unique_ptr<RegionReader> region) {
@@ -20,23 +25,23 @@ void JobMetrics::set_down(size_t worker) {
   workers_.at(worker).earlier.up = false;
 }
 
-uint64_t JobMetrics::failed_ns(size_t worker) const {
+Pulse JobMetrics::pulse(size_t worker) const {
   const std::scoped_lock lock(mutex_);
   const auto& region = workers_.at(worker).region;
-  return region ? region->failed_ns() : 0;
+  return region ? region->pulse() : Pulse{};
 }
 
 JobSnapshot JobMetrics::snapshot() {
   JobSnapshot result;
-  result.workers.reserve(workers_.size());
-  for (Worker& worker : workers_) {
+  for (size_t i = 0;; ++i) {
     const std::scoped_lock lock(mutex_);
-    WorkerSnapshot& copy = result.workers.emplace_back(worker.earlier);
-    if (worker.region) copy.measured += worker.region->read();
+    if (i >= workers_.size()) {
+      result.facts = facts_;
+      return result;
+    }
+    WorkerSnapshot& copy = result.workers.emplace_back(workers_[i].earlier);
+    if (workers_[i].region) copy.measured += workers_[i].region->read();
   }
-  const std::scoped_lock lock(mutex_);
-  result.facts = facts_;
-  return result;
 }
 
 }  // namespace ddpd

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "metrics/export/region_reader.hpp"
@@ -18,6 +20,8 @@ struct JobFacts {
   std::string hook;
   int world_size = 0;
   int restarts = 0;
+  int hook_switches = 0;
+  std::optional<int> exit_code;
   uint64_t console_lines_dropped = 0;
   uint64_t disk_lines_dropped = 0;
 };
@@ -31,8 +35,12 @@ struct JobSnapshot {
 /// snapshot; the lock is held for copying alone, never for formatting or sending.
 class JobMetrics {
  public:
-  /// `ranks` has the label of each process that the job runs here.
-  JobMetrics(JobFacts facts, const std::vector<std::string>& ranks);
+  explicit JobMetrics(JobFacts facts) : facts_(std::move(facts)) {}
+
+  /// One more process, with this `rank` label.
+  void add(const std::string& rank);
+
+  void keep_only(size_t workers);
 
   /// Gives a worker the region for its next attempt, and keeps the counts of the last one.
   void begin(size_t worker, std::unique_ptr<RegionReader> region);
@@ -41,7 +49,7 @@ class JobMetrics {
   /// Keeps the counts of a worker whose processes are all gone, and frees its region.
   void retire(size_t worker) { begin(worker, nullptr); }
 
-  uint64_t failed_ns(size_t worker) const;
+  Pulse pulse(size_t worker) const;
 
   template <typename Change>
   void update(const Change& change) {

@@ -1,10 +1,5 @@
 #include "metrics/export/region_reader.hpp"
 
-#include <fcntl.h>
-#include <fmt/format.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-
 #include <cmath>
 #include <optional>
 
@@ -58,28 +53,7 @@ void raise_to(Distribution& highest, const region::Histogram& shared) {
 
 }  // namespace
 
-RegionReader::RegionReader() {
-  const std::string what = "cannot make a worker's metrics memory";
-  fd_.reset(checked(::memfd_create("ddpd-metrics", MFD_CLOEXEC | MFD_ALLOW_SEALING), what));
-  checked(::ftruncate(fd(), sizeof(region::Region)), what);
-  // A worker that could shrink the file could crash the daemon with SIGBUS.
-  checked(::fcntl(fd(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), what);
-  void* memory =
-      ::mmap(nullptr, sizeof(region::Region), PROT_READ | PROT_WRITE, MAP_SHARED, fd(), 0);
-  checked(memory == MAP_FAILED ? -1 : 0, what);
-  region_.reset(static_cast<region::Region*>(memory));
-  region_->magic.store(region::kMagic);
-}
-
-void RegionReader::Unmap::operator()(region::Region* mapped) const {
-  ::munmap(mapped, sizeof *mapped);
-}
-
-std::string RegionReader::address(int inherited_fd) const {
-  struct stat file{};
-  checked(::fstat(fd(), &file), "fstat");
-  return fmt::format("{}:{}:/proc/{}/fd/{}", inherited_fd, file.st_ino, ::getpid(), fd());
-}
+RegionReader::RegionReader() { region_->magic.store(region::kMagic); }
 
 Measurements RegionReader::read() {
   discover(region_->histograms, region_->histograms_used.load(), histograms_);

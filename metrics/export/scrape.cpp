@@ -99,6 +99,9 @@ void add_job(Page& page, const JobFacts& job) {
              {name, {"hook", job.hook}, {"world_size", std::to_string(job.world_size)}}, 1);
   page.counter("ddpd_job_restarts_total", "Restarts of the job after a failure.", {name},
                job.restarts);
+  page.counter("ddpd_job_hook_switches_total", "Times that the running job's hook was switched.",
+               {name}, job.hook_switches);
+  if (job.exit_code) page.gauge("ddpd_job_exit_code", "How the job ended.", {name}, *job.exit_code);
   for (const auto& [sink, lines] : {std::pair{"console", job.console_lines_dropped},
                                     std::pair{"disk", job.disk_lines_dropped}}) {
     page.counter("ddpd_log_lines_dropped_total", "Lines of output that could not be written.",
@@ -106,12 +109,35 @@ void add_job(Page& page, const JobFacts& job) {
   }
 }
 
-}  // namespace
-
-std::string render_metrics(std::span<const JobSnapshot> jobs) {
-  Page page;
+void add_daemon(Page& page, const DaemonFacts& daemon) {
   page.gauge("ddpd_build_info", "The daemon's version, in its label.", {{"version", DDPD_VERSION}},
              1);
+  for (const auto& [reason, count] : daemon.refused_requests) {
+    page.counter("ddpd_control_refusals_total", "Clients that the control socket turned away.",
+                 {{"reason", reason}}, static_cast<double>(count));
+  }
+  if (daemon.configuration_is_valid) {
+    page.gauge("ddpd_config_last_reload_successful",
+               "Whether all of the configuration was taken when it was last read.", {},
+               *daemon.configuration_is_valid ? 1 : 0);
+    page.gauge("ddpd_config_last_reload_success_timestamp_seconds",
+               "When all of the configuration was last taken.", {}, daemon.configured_unix_seconds);
+  }
+  for (const auto& [state, count] : daemon.jobs) {
+    page.gauge("ddpd_jobs", "Jobs that the service knows.", {{"state", state}},
+               static_cast<double>(count));
+  }
+  if (daemon.state_write_errors) {
+    page.counter("ddpd_state_write_errors_total", "Failed writes of the service's state.", {},
+                 static_cast<double>(*daemon.state_write_errors));
+  }
+}
+
+}  // namespace
+
+std::string render_metrics(std::span<const JobSnapshot> jobs, const DaemonFacts& daemon) {
+  Page page;
+  add_daemon(page, daemon);
   for (const JobSnapshot& job : jobs) {
     add_job(page, job.facts);
     for (const WorkerSnapshot& worker : job.workers) add_worker(page, job.facts.name, worker);

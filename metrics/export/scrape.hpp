@@ -6,7 +6,17 @@
 
 namespace ddpd {
 
+struct DaemonFacts {
+  std::map<std::string, uint64_t> refused_requests;  // by reason
+  std::optional<bool> configuration_is_valid;
+  double configured_unix_seconds = 0;
+
+  // Of a service only.
+  std::map<std::string, uint64_t> jobs;  // by state
+  std::optional<uint64_t> state_write_errors;
+};
+
 /// The page at /metrics, in Prometheus's text format.
-std::string render_metrics(std::span<const JobSnapshot> jobs);
+std::string render_metrics(std::span<const JobSnapshot> jobs, const DaemonFacts& daemon = {});
 
 }  // namespace ddpd

@@ -12,7 +12,7 @@
 // between two instructions, so every update is one atomic operation and nobody waits for anybody.
 namespace ddpd::region {
 
-/// "<descriptor>:<inode>:<path>". The path is for wrappers that close inherited descriptors.
+/// As map_inherited() takes it.
 inline constexpr const char* kVariable = "DDPD_REGION";
 
 /// "ddpd", then the layout's version.
@@ -29,6 +29,7 @@ enum Milestone : uint32_t {
   kTorchImported = 1,
   kModelWrapped = 2,
   kStoodAside = 4,
+  kServing = 8,  // a parameter server takes connections
 };
 
 struct Identity {

@@ -16,7 +16,7 @@ using testing::HasSubstr;
 JobSpec job_of(const std::string& text, const std::vector<std::string>& overrides = {}) {
   NodePtr document = parse_document(text, {"job.yaml", "/usr"});
   for (const std::string& assignment : overrides) document = with_override(document, assignment);
-  return read_job(document, "job");
+  return read_job(document, {});
 }
 
 std::string refusal_of(const std::string& text, const std::vector<std::string>& overrides = {}) {

@@ -228,5 +228,41 @@ TEST(Supervisor, AfterAnyHistoryAStopEndsTheJobWithinItsDeadlines) {
   }
 }
 
+TEST(Supervisor, AResumedJobHasOnlyTheRestOfItsRestarts) {
+  Simulation job({.max_restarts = 3, .first_attempt = 2});
+  job.exit(0, {.code = 1});
+  EXPECT_TRUE(job.supervisor.may_restart());
+  job.advance(1ms);
+  EXPECT_THAT(job.take(), testing::Contains("launch 3"));
+  job.exit(0, {.code = 1});
+  EXPECT_EQ(job.exit_code(), 1);
+}
+
+TEST(Supervisor, AServerThatIsAddedLaterCountsAsAnyOther) {
+  Simulation job({.stop_grace = 1s});
+  job.supervisor.add_server();
+  job.exit(1, {.signal = SIGKILL});
+  EXPECT_THAT(job.take(), ElementsAre("stop 0"));
+  job.exit(0, {.signal = SIGTERM});
+  EXPECT_EQ(job.exit_code(), 137);
+}
+
+TEST(Supervisor, ServersOutlastAWorkerWhoseWrapperHasDied) {
+  Simulation job({.servers = 1, .stop_grace = 1s});
+  job.supervisor.request_stop(SIGTERM);
+  job.exit(0, {.signal = SIGTERM}, /*gone=*/false);
+  EXPECT_THAT(job.take(), ElementsAre("stop 0"));
+  job.supervisor.on_gone(0);
+  EXPECT_THAT(job.take(), ElementsAre("kill 1"));
+}
+
+TEST(Supervisor, AStopThatComesAfterSuccessChangesNothing) {
+  Simulation job({.stop_grace = 1s});
+  job.exit(0, {}, /*gone=*/false);
+  job.supervisor.request_stop(SIGTERM);
+  job.supervisor.on_gone(0);
+  EXPECT_EQ(job.exit_code(), 0);
+}
+
 }  // namespace
 }  // namespace ddpd

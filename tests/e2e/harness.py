@@ -118,7 +118,7 @@ class Metrics:
 
 class RunFolder:
     def __init__(self, path):
-        self.path = path
+        self.path = Path(path)
 
     def events(self, kind):
         file = self.path / "node-0" / "events.jsonl"
@@ -152,13 +152,28 @@ class RunFolder:
 class Daemon:
     """A ddpd process, with its console in files."""
 
-    def __init__(self, folder, arguments, prefix=(), **options):
+    def __init__(self, command, file, keys, prefix=(), env=None, **options):
+        self.file = file
+        self.folder = folder = file.parent
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder = folder
+        self.keys = {"metrics": {"listen": "127.0.0.1:0"}}
+        self.edit(**keys)
+        self.environment = user_environment(DDPD_SOCKET_DIR=str(folder))
+        env = {k: v for k, v in (self.environment | (env or {})).items() if v is not None}
         with open(folder / "out", "wb") as out, open(folder / "err", "wb") as err:
             defaults = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
-            options = defaults | {"env": user_environment(), "start_new_session": True} | options
-            self.process = subprocess.Popen([*prefix, DDPD, *arguments], **options)
+            options = defaults | {"env": env, "start_new_session": True} | options
+            self.process = subprocess.Popen([*prefix, DDPD, command, file], **options)
+
+    def edit(self, **keys):
+        """JSON is YAML too."""
+        self.keys |= keys
+        self.file.write_text(json.dumps(self.keys))
+
+    def client(self, *arguments, code=0):
+        result = ddpd(*arguments, env=self.environment)
+        assert result.returncode == code, result.stdout + result.stderr + self.stderr[-3000:]
+        return result
 
     @property
     def stdout(self):
@@ -190,11 +205,41 @@ class Daemon:
 
 
 class Run(Daemon, RunFolder):
-    """One `ddpd run` of a job in its own folder. JSON is YAML too."""
+    """One `ddpd run` of a job in its own folder."""
 
     def __init__(self, folder, job, **options):
-        folder.mkdir(parents=True, exist_ok=True)
-        file = folder / "job.yaml"
-        file.write_text(json.dumps({"metrics": {"listen": "127.0.0.1:0"}} | job))
         RunFolder.__init__(self, folder / "ddpd-runs" / "latest")
-        Daemon.__init__(self, folder, ["run", file], **options)
+        Daemon.__init__(self, "run", folder / "job.yaml", job, **options)
+
+
+class Service(Daemon):
+    """One `ddpd serve`, ready for clients."""
+
+    def __init__(self, folder, keys, jobs, **options):
+        self.folder = folder
+        (folder / "jobs").mkdir(parents=True, exist_ok=True)
+        for name, job in jobs.items():
+            self.write_job(name, job)
+        super().__init__("serve", folder / "ddpd.yaml", keys, **options)
+        assert self.address
+
+    def write_job(self, name, job):
+        (self.folder / "jobs" / f"{name}.yaml").write_text(json.dumps(job))
+
+    def submit(self, name, command, *flags, code=0, **keys):
+        file = self.folder / "submitted.yaml"
+        file.write_text(json.dumps({"name": name, "command": command} | keys))
+        return self.client("submit", file, *flags, code=code)
+
+    def job(self, name):
+        return json.loads(self.client("status", name, "--json").stdout)["jobs"][-1]
+
+    def states(self):
+        jobs = json.loads(self.client("status", "--json").stdout)["jobs"]
+        return {job["name"]: job["state"] for job in jobs}
+
+    def wait_for_state(self, name, state):
+        wait_for(lambda: self.states().get(name) == state, f"{name} to be {state}")
+
+    def state_file(self, number):
+        return self.folder / "ddpd-state" / "accepted" / f"{number}.json"

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from harness import BUILD, DDPD, EXAMPLES, Daemon, python, script, shell, user_environment
+from harness import BUILD, DDPD, EXAMPLES, Run, python, script, shell, user_environment, wait_for
 
 SHOW_START = """
 import json, sys
@@ -97,14 +97,12 @@ def test_hooks_that_were_built_for_another_torch_are_never_loaded(tmp_path):
     copy = shutil.copy(DDPD, tmp_path / "bin")
     package = tmp_path / "lib" / "ddpd" / "python" / "ddpd"
     (package / "_build.py").write_text("TORCH_FOLDER = '/opt/torch'\nTORCH_VERSION = '2.0.0'")
-    (tmp_path / "job.yaml").write_text(json.dumps({"command": script("counted.py")}))
 
     for hook, code, message in (
         ("allreduce", 0, "not timed"),
         ("int8", 1, "cannot apply hook int8"),
     ):
-        settings = ["--set", f"hook={hook}", "--set", "metrics.listen=0"]
-        run = Daemon(tmp_path, ["run", tmp_path / "job.yaml", *settings], executable=copy)
+        run = Run(tmp_path, {"command": script("counted.py"), "hook": hook}, executable=copy)
         try:
             assert f"{message}: ddpd's hooks were built for torch 2.0.0" in run.wait(code).stderr
         finally:
@@ -136,3 +134,13 @@ def test_a_python_hook_that_does_not_import_says_so(start):
     hook = {"name": "python", "function": "json:absent"}
     run = start(script("counted.py"), hook=hook).wait(1)
     assert "cannot import hook.function json:absent" in run.stderr
+
+
+def test_odd_outputs_saved_gradients_and_a_failing_helper_do_no_harm(start):
+    run = start(script("oddities.py"), workers=2, hook="rpc")
+    wait_for(lambda: run.process.poll() is not None or run.stdout.count("trained") == 2, "it", 240)
+    run.process.terminate()
+    assert run.wait(143).report["root_cause"] is None
+    calls = run.metrics.hook_calls(rank=0)
+    assert calls == 120
+    assert run.metrics.sum("ddpd_server_last_arrivals_total") == calls

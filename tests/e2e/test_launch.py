@@ -67,7 +67,7 @@ def test_workers_start_with_default_signals_and_no_stray_descriptors(start, tmp_
         run = start(command, popen={"pass_fds": [stray.fileno()], "prefix": ["nohup"]}).wait()
     _, blocked, _, ignored, *descriptors = run.log(0).split()
     assert (int(blocked, 16), int(ignored, 16) & 0x7FFFFFFF) == (0, 0)
-    assert set(descriptors) == {"0", "1", "2", "3", "100"}  # 3 is ls's own, 100 the recorder's
+    assert set(descriptors) == {"0", "1", "2", "3", "100", "101"}  # ls's own, region and board
 
 
 @pytest.mark.parametrize(
@@ -159,15 +159,18 @@ def test_nothing_is_left_after_a_keeper_is_killed(start):
     assert not any(map(is_alive, processes))
 
 
-def test_a_hangup_stops_the_job_except_under_nohup(start):
+@pytest.mark.parametrize(("prefix", "code"), [([], 129), (["nohup"], 0)])
+def test_a_closed_terminal_stops_the_job_except_under_nohup(start, prefix, code):
+    ours, theirs = os.openpty()
     command = shell("echo ready; until [ -e go ]; do sleep 0.01; done")
-    plain, immune = start(command), start(command, popen={"prefix": ["nohup"]})
-    for run in (plain, immune):
-        run.wait_for_log("ready", [0])
-        run.process.send_signal(signal.SIGHUP)
-    plain.wait(129)
-    (immune.folder / "go").touch()
-    assert immune.wait().report["exit_code"] == 0
+    options = {"stdin": theirs, "start_new_session": False, "prefix": ["setsid", "--ctty", *prefix]}
+    run = start(command, popen=options)
+    run.wait_for_log("ready", [0])
+    for end in (ours, theirs):
+        os.close(end)
+    wait_for(lambda: "got SIGHUP" in run.stderr or "reloaded" in run.stderr, "the hang-up")
+    (run.folder / "go").touch()
+    assert run.wait(code).report["exit_code"] == code
 
 
 def test_warning_signals_reach_the_worker_behind_a_wrapper_once_and_the_job_goes_on(start):

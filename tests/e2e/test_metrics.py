@@ -12,7 +12,7 @@ import urllib.parse
 import psutil
 import pytest
 
-from harness import ROOT, ddpd, http_get, python, script, shell, wait_for
+from harness import ROOT, Service, ddpd, http_get, python, script, shell, wait_for
 
 GOLDEN = ROOT / "tests" / "e2e" / "golden" / "metrics.txt"
 UNTIL_GO = "until [ -e go ]; do sleep 0.01; done"
@@ -106,12 +106,13 @@ def test_a_late_rank_shows_as_hook_latency_on_the_other(start):
 
 
 @pytest.fixture(scope="module")
-def every_metric(start_shared):
+def every_metric(start_shared, tmp_path_factory):
     misuse = "import ddpd; ddpd.record_end('never', 'started')"
     trainer = "ddpd-trainer --steps 3 --workload sparse"
     servers = start_shared(shell(f'{trainer}; python -c "{misuse}"'), workers=2, hook="rpc")
     lossy = start_shared(trainer, workers=2, hook="int8", name='a "quoted"\\\nname')
-    return [servers.wait().metrics, lossy.wait().metrics]
+    with contextlib.closing(Service(tmp_path_factory.mktemp("service"), {}, {})) as service:
+        return [servers.wait().metrics, lossy.wait().metrics, service.scrape()]
 
 
 def test_names_types_and_labels_are_the_golden_ones_and_documented(every_metric):

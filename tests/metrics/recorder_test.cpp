@@ -15,14 +15,18 @@ namespace {
 
 class Recorder : public testing::Test {
  protected:
-  Recorder() { start_attempt(); }
+  Recorder() {
+    job.add("0");
+    start_attempt();
+  }
   ~Recorder() override { detach(); }
 
   void start_attempt() {
     detach();
     auto region = std::make_unique<RegionReader>();
-    recorder::attached = static_cast<region::Region*>(::mmap(
-        nullptr, sizeof(region::Region), PROT_READ | PROT_WRITE, MAP_SHARED, region->fd(), 0));
+    recorder::attached =
+        static_cast<region::Region*>(::mmap(nullptr, sizeof(region::Region), PROT_READ | PROT_WRITE,
+                                            MAP_SHARED, region->memory().fd(), 0));
     job.begin(0, std::move(region));
   }
 
@@ -40,7 +44,7 @@ class Recorder : public testing::Test {
   }
   std::string page() { return render_metrics(std::array{job.snapshot()}); }
 
-  JobMetrics job{{"job"}, {"0"}};
+  JobMetrics job{JobFacts{"job"}};
 };
 
 TEST_F(Recorder, StatisticsAreExact) {

@@ -17,12 +17,15 @@ struct BranchingImpl : torch::nn::Module {
     calls.fill_(static_cast<double>(seed));
   }
 
-  std::tuple<at::Tensor, int> forward(const at::Tensor& words, bool use_branch = true) {
+  std::tuple<at::Tensor, int, std::optional<at::Tensor>> forward(const at::Tensor& words,
+                                                                 bool use_branch = true) {
     calls += 1;
     const at::Tensor hidden = trunk(table(words)).tanh();
-    return {head(use_branch ? branch(hidden) : hidden), 0};
+    return {head(use_branch ? branch(hidden) : hidden), 0,
+            shows_branch ? std::optional(branch(hidden)) : std::nullopt};
   }
 
+  bool shows_branch = false;
   torch::nn::Embedding table = register_module(
       "table", torch::nn::Embedding(torch::nn::EmbeddingOptions(20, 16).sparse(true)));
   torch::nn::Linear trunk = register_module("trunk", torch::nn::Linear(16, 16));
@@ -109,8 +112,11 @@ TEST_F(DataParallel, NoSyncAccumulates) {
 TEST_F(DataParallel, ParametersMayBeUnusedOnSomeRanksOrOnAll) {
   auto model = wrap({.name = "unused", .find_unused_parameters = true});
   for (const int branch_rank : {0, world.world_size, world.world_size - 1}) {
-    backward(model, 0, branch_rank);
-    expect_gradients_and_clear();
+    for (const bool is_in_an_output_that_no_loss_uses : {false, true}) {
+      module->shows_branch = is_in_an_output_that_no_loss_uses;
+      backward(model, 0, branch_rank);
+      expect_gradients_and_clear();
+    }
   }
 }
 

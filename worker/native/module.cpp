@@ -27,6 +27,21 @@ void adopt(c10d::Reducer& reducer, TimedHook::Origin origin, const std::string& 
   ours->offer(origin, name, std::move(held));
 }
 
+// The functions belong to a module, and are never released: no thread may drop them at exit.
+void support_switching(py::function check, py::function offer) {
+  TimedHook::support_python(
+      {.check =
+           [check = check.release()](const Plan& plan) {
+             const py::gil_scoped_acquire gil;
+             return check(plan.options).cast<std::string>();
+           },
+       .offer =
+           [offer = offer.release()](c10d::Reducer& reducer, const Plan& plan) {
+             const py::gil_scoped_acquire gil;
+             offer(py::cast(&reducer, py::return_value_policy::reference), plan.options);
+           }});
+}
+
 }  // namespace
 }  // namespace ddpd
 
@@ -43,4 +58,5 @@ PYBIND11_MODULE(_native, module) {
     return TimedHook::install(reducer, name, Plan::from_environment()).phases();
   });
   module.def("adopt", adopt);
+  module.def("support_switching", support_switching);
 }

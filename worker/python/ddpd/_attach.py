@@ -5,7 +5,9 @@ Nothing is stored on a model, so copying and pickling it work as they do without
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import itertools
 import sys
 import time
 import weakref
@@ -16,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 
-from ddpd import _hooks, _recorder
+from ddpd import _hooks, _recorder, _rendezvous
 
 if TYPE_CHECKING:
     from ddpd._native import PhaseTimer
@@ -31,13 +33,16 @@ def patch(module: ModuleType) -> None:
     _announce_uncaught_exceptions()
     if not dist.is_available():
         return
+    if [int(part) for part in torch.__version__.split(".")[:2]] < [2, 3]:
+        _hooks.stand_aside(f"torch {torch.__version__} is older than 2.3")
+        return
+    _rendezvous.connect_without_delay()
     ddp = module.DistributedDataParallel
     try:
-        find_tensors = module._find_tensors
         wrappers = {
             "_ddp_init_helper": _after_new_reducer(ddp._ddp_init_helper),
             "_pre_forward": _before_forward(ddp._pre_forward),
-            "_post_forward": _after_forward(ddp._post_forward, find_tensors),
+            "_post_forward": _after_forward(ddp._post_forward),
             "_sync_buffers": _around_buffer_broadcast(ddp._sync_buffers),
         }
     except AttributeError as error:
@@ -95,13 +100,23 @@ def _before_forward(original: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def _after_forward(
-    original: Callable[..., Any], find_tensors: Callable[[Any], Any]
-) -> Callable[..., Any]:
+def _tensors_in(output: object, depth: int = 3) -> list[torch.Tensor]:
+    """Those near the top. If backward comes by another, it is timed from the end of forward."""
+    if isinstance(output, torch.Tensor):
+        return [output]
+    if dataclasses.is_dataclass(output) and not isinstance(output, dict):
+        output = getattr(output, "__dict__", None)
+    if depth == 0 or not isinstance(output, (dict, list, tuple)):
+        return []
+    items = itertools.islice(dict.values(output) if isinstance(output, dict) else output, 16)
+    return [tensor for item in items for tensor in _tensors_in(item, depth - 1)]
+
+
+def _after_forward(original: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(self: Any, output: Any) -> Any:
         output = original(self, output)
-        if not torch.compiler.is_compiling() and id(self) in _timers:
-            _timers[id(self)].forward_ended(list(find_tensors(output)))
+        if not torch.compiler.is_compiling() and id(self) in _timers and torch.is_grad_enabled():
+            _timers[id(self)].forward_ended(_tensors_in(output))
         return output
 
     return wrapper

@@ -24,7 +24,8 @@ _MODULES_OF_DDP_HOOKS = {
     for name in ("ddp_zero_hook", "mixed_precision_hooks", "optimizer_overlap_hooks")
 }
 
-_reducers: set[int] = set()  # id() of those that have ddpd's hook
+_groups: dict[int, dist.ProcessGroup] = {}  # by id() of each reducer that has ddpd's hook
+_prepared: dict[int, tuple[dict[str, str], object, Callable[..., Any]]] = {}  # for a live switch
 _torch_register: Callable[..., None]
 
 
@@ -40,17 +41,48 @@ def attach(model: Any) -> PhaseTimer | None:
     name = type(getattr(model.module, "_orig_mod", model.module)).__name__
     # Only some ranks may make a copy, which must not shift the numbers of later models.
     is_copy = "_comm_hooks" in vars(model)
+    _support_switching()
     timer = _native.install(reducer, f"{name}_copy" if is_copy else name)
-    _reducers.add(id(reducer))
-    weakref.finalize(reducer, _reducers.discard, id(reducer))
+    _groups[id(reducer)] = model.process_group
+    for table in (_groups, _prepared):
+        weakref.finalize(reducer, table.pop, id(reducer), None)
 
     if _job_hook() == "python":
-        from ddpd._python_hook import configured_hook
-
-        state, hook = configured_hook(model.process_group)
-        register = functools.partial(_torch_register, reducer, state, hook)
-        _native.adopt(reducer, _native.Origin.JOB, "python", register)
+        prefix = "DDPD_HOOK_OPTION_"
+        options = {k.removeprefix(prefix): v for k, v in os.environ.items() if k.startswith(prefix)}
+        _offer_python_hook(reducer, options)
     return timer
+
+
+@functools.cache
+def _support_switching() -> None:
+    from ddpd import _native
+
+    _native.support_switching(_prepare_python_hooks, _offer_python_hook)
+
+
+def _prepare_python_hooks(options: dict[str, str]) -> str:
+    """Does all that can fail before a switch is agreed. Returns why it cannot be, or nothing."""
+    from ddpd._python_hook import configured_hook
+
+    try:
+        for reducer_id, group in list(_groups.items()):
+            _prepared[reducer_id] = (options, *configured_hook(options, group))
+    except (Exception, SystemExit) as error:
+        return f"{type(error).__name__}: {error}".encode(errors="backslashreplace").decode()
+    return ""
+
+
+def _offer_python_hook(reducer: Reducer, options: dict[str, str]) -> None:
+    from ddpd import _native
+    from ddpd._python_hook import configured_hook
+
+    prepared = _prepared.pop(id(reducer), None)
+    if prepared is None or prepared[0] != options:
+        prepared = (options, *configured_hook(options, _groups[id(reducer)]))
+    _, state, hook = prepared
+    register = functools.partial(_torch_register, reducer, state, hook)
+    _native.adopt(reducer, _native.Origin.JOB, "python", register)
 
 
 def stand_aside(reason: str) -> None:
@@ -81,7 +113,7 @@ def intercept_registration() -> None:
 
 
 def _offer(reducer: Reducer, name: str, is_ddps: bool, register: Callable[[], object]) -> None:
-    if id(reducer) not in _reducers:
+    if id(reducer) not in _groups:
         register()
         return
     from ddpd import _native

@@ -50,12 +50,15 @@ class HookState:
             self.batch_number += 1
 
 
-def configured_hook(group: dist.ProcessGroup) -> tuple[object, Callable[..., Any]]:
-    function = _load("function")
+def configured_hook(
+    options: dict[str, str], group: dist.ProcessGroup
+) -> tuple[object, Callable[..., Any]]:
+    function = _load(options, "function")
     if not callable(function):
-        raise TypeError(f"ddpd: hook.function {_option('function')} is not callable")
-    if _option("state") is not None:
-        return _make_state(_load("state"), group), function
+        raise TypeError(f"ddpd: hook.function {options['function']} is not callable")
+    _check_signature(function, options["function"])
+    if "state" in options:
+        return _make_state(options, group), function
     # PyTorch's stateless hooks say by this name that they want the group itself.
     if next(iter(inspect.signature(function).parameters), None) == "process_group":
         return group, function
@@ -67,13 +70,16 @@ def configured_hook(group: dist.ProcessGroup) -> tuple[object, Callable[..., Any
     return HookState(group), hook
 
 
-def _option(name: str) -> str | None:
-    return os.environ.get(f"DDPD_HOOK_OPTION_{name}")
+def _check_signature(function: Callable[..., Any], name: str) -> None:
+    try:
+        inspect.signature(function).bind("state", "bucket")
+    except TypeError as error:
+        raise TypeError(f"ddpd: hook.function {name} must take (state, bucket): {error}") from None
 
 
-def _load(option: str) -> Any:
+def _load(options: dict[str, str], option: str) -> Any:
     """Imports as the script would, and failing that from the job's workdir."""
-    reference = _option(option) or ""
+    reference = options[option]
     workdir = os.environ.get("DDPD_WORKDIR", os.getcwd())
     borrowed = workdir not in sys.path
     if borrowed:
@@ -87,11 +93,12 @@ def _load(option: str) -> Any:
             sys.path.remove(workdir)
 
 
-def _make_state(source: Any, group: dist.ProcessGroup) -> object:
-    arguments = json.loads(_option("state_args") or "{}")
+def _make_state(options: dict[str, str], group: dist.ProcessGroup) -> object:
+    source = _load(options, "state")
+    arguments = json.loads(options.get("state_args", "{}"))
     if not (inspect.isclass(source) or inspect.isroutine(source)):
         if arguments:
-            raise TypeError(f"ddpd: hook.state {_option('state')} cannot take hook.state_args")
+            raise TypeError(f"ddpd: hook.state {options['state']} cannot take hook.state_args")
         return source
     try:
         wants_group = "process_group" in inspect.signature(source).parameters

@@ -1,7 +1,7 @@
 """Runs at the start of every Python under a worker, because ddpd puts its folder on PYTHONPATH.
 
 It arranges for ddpd to patch DDP if the script imports that, and then runs the sitecustomize that
-it shadows. It imports nothing that Python has not loaded already, and torch least of all.
+it shadows. Except in a standby, it imports nothing that Python has not loaded already.
 """
 
 from __future__ import annotations
@@ -44,7 +44,9 @@ class _PatchOnImport:
 def _patch(module: ModuleType) -> None:
     try:
         from ddpd._attach import patch
-    except (ImportError, OSError, SyntaxError) as error:
+    except Exception as error:
+        if os.environ.get("DDPD_HOOK", "allreduce") != "allreduce":
+            raise
         print(f"ddpd: warning: this process is not monitored: {error}", file=sys.stderr)
     else:
         patch(module)
@@ -63,5 +65,31 @@ def _run_shadowed_module() -> None:
         sys.modules.setdefault(__name__, this)
 
 
+def _stand_by(release: int) -> None:
+    """Imports torch, and waits for the restart. Python then starts the script as it always does."""
+    import signal
+
+    try:
+        import torch._dynamo  # noqa: F401 (DDP's constructor would import it)
+    except BaseException as error:
+        print(f"ddpd: warning: the standby cannot import torch: {error!r}", file=sys.stderr)
+        os._exit(1)
+    # Python would go on to the script after any exception from here.
+    released = b""
+    try:
+        released = os.read(release, 1)
+    finally:
+        if not released:
+            os._exit(0)
+    os.close(release)
+    for number in (signal.SIGUSR1, signal.SIGUSR2):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+
+
 sys.meta_path.insert(0, _PatchOnImport())
-_run_shadowed_module()
+try:
+    _run_shadowed_module()
+finally:
+    if "DDPD_STANDBY" in os.environ:
+        _stand_by(int(os.environ.pop("DDPD_STANDBY")))

@@ -1,0 +1,58 @@
+"""The time from a killed rank to the next finished step."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+
+from jobs import HERE, job
+from table import speed_up
+
+SCRIPT = HERE / "workers" / "recovering.py"
+STANDBY_IS_READY = 8  # seconds; a standby that has not imported torch yet saves less
+
+
+def _kills(lines: Iterable[str], count: int, pause: float) -> list[float]:
+    steps = (tuple(map(int, line.split()[1:])) for line in lines if line.startswith("stepped "))
+    ranks = list(itertools.islice(steps, 2))
+    taken = []
+    for number in range(count):
+        time.sleep(pause)
+        killed = time.monotonic_ns()
+        os.kill(ranks[number % 2][1], signal.SIGKILL)
+        ranks = list(itertools.islice(steps, 2))
+        taken.append((max(ranks)[0] - killed) / 1e9)
+    return taken
+
+
+def _torchrun(count: int) -> list[float]:
+    command = ["torchrun", "--standalone", "--nproc-per-node=2", "--max-restarts=99", str(SCRIPT)]
+    # With the agent's store, whose keys outlive an attempt, many of its restarts fail.
+    variables = os.environ | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "OMP_NUM_THREADS": "1"}
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, cwd=folder, env=variables, text=True, **streams) as peer,
+    ):
+        try:
+            return _kills(peer.stdout, count, 0.5)
+        finally:
+            peer.terminate()
+
+
+def recovery() -> None:
+    times: dict[str, list[float]] = {"peer": [], "cold": [], "standby": []}
+    for _ in range(3):
+        times["peer"] += _torchrun(2)
+        for name, pause in (("cold", 0.5), ("standby", STANDBY_IS_READY)):
+            restart = {"max": 2, "backoff": 0, "standby": name == "standby"}
+            with job([sys.executable, SCRIPT], 2, restart=restart) as running:
+                times[name] += _kills(running.lines(), 2, pause)
+    for name, target in (("cold", 1), ("standby", 10)):
+        speed_up(f"Kill to next step, {name}", "torchrun", times["peer"], times[name], target)

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <limits>
+#include <vector>
+
+#include "config/job_spec.hpp"
+
+namespace ddpd {
+
+/// By default a log grows for ever.
+struct LogRotation {
+  uint64_t max_bytes = UINT64_MAX;
+  int max_files = 1;  // with the one that is being written
+};
+
+struct SlotsSpec {
+  static constexpr int kUnlimited = std::numeric_limits<int>::max();
+  int workers = kUnlimited;
+  std::vector<std::string> gpus;  // as CUDA_VISIBLE_DEVICES names them
+};
+
+struct RetentionSpec {
+  int max_runs = 1000;
+  Duration max_age = std::chrono::days(30);
+};
+
+/// A service, validated and with every default filled in. docs/service.md explains the keys.
+struct DaemonSpec {
+  std::filesystem::path jobs_dir;
+  std::filesystem::path state_dir;
+  std::filesystem::path runs_dir;
+  std::filesystem::path socket;  // empty for the usual place
+  Address listen = MetricsSpec().listen;
+  Duration expire_after = std::chrono::minutes(5);
+  SlotsSpec slots;
+  LogRotation logs{100 << 20, 5};
+  RetentionSpec retention;
+};
+
+}  // namespace ddpd

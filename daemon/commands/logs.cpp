@@ -1,0 +1,143 @@
+// It reads the run's files itself, so a slow reader costs the daemon nothing.
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <thread>
+
+#include "common/text.hpp"
+#include "common/unique_fd.hpp"
+#include "common/usage_error.hpp"
+#include "daemon/commands/commands.hpp"
+#include "daemon/control/client.hpp"
+#include "daemon/job/run_folder.hpp"
+#include "daemon/output/line_splitter.hpp"
+
+namespace ddpd::commands {
+namespace {
+
+// One log, followed through its rotations.
+class LogTail {
+ public:
+  LogTail(std::filesystem::path path, std::string prefix)
+      : path_(std::move(path)), prefix_(std::move(prefix)) {}
+
+  void print_news() {
+    if (file_) print_rest();
+    // Those that came after the open one, the newest first. All are opened before any is read.
+    std::vector<UniqueFd> later;
+    for (int age = 0;; ++age) {
+      UniqueFd file(::open((path_.string() + (age == 0 ? "" : "." + std::to_string(age))).c_str(),
+                           O_RDONLY | O_CLOEXEC));
+      if (!file || (file_ && inode_of(file) == inode_of(file_))) break;
+      if (later.empty() || inode_of(file) != inode_of(later.back()))
+        later.push_back(std::move(file));
+    }
+    for (; !later.empty(); later.pop_back()) {
+      if (file_) print_rest();
+      file_ = std::move(later.back());
+      print_rest();
+    }
+  }
+
+ private:
+  static ino_t inode_of(const UniqueFd& file) {
+    struct stat status{};
+    ::fstat(file.get(), &status);
+    return status.st_ino;
+  }
+
+  void print_rest() {
+    std::array<char, 65536> chunk;
+    for (ssize_t size = 0; (size = ::read(file_.get(), chunk.data(), chunk.size())) > 0;) {
+      std::string lines;
+      splitter_.feed({chunk.data(), chunk.data() + size}, [&](std::string_view line, char end) {
+        if (end == '\n') ((lines += prefix_) += line) += end;
+      });
+      print(lines);
+    }
+  }
+
+  std::filesystem::path path_;
+  std::string prefix_;
+  UniqueFd file_;
+  LineSplitter splitter_;
+};
+
+// The logs of one attempt after another.
+class RunTail {
+ public:
+  RunTail(const Json& job, std::vector<int> ranks)
+      : folder_(job.at("run").get<std::string>()),
+        attempt_(std::max(0, job.at("attempts").get<int>() - 1)),
+        workers_(job.at("workers")),
+        ranks_(std::move(ranks)) {}
+
+  void print_news() {
+    while (true) {
+      const bool has_next = exists(folder_.logs(attempt_ + 1));
+      for (int rank = 0; rank < workers_; ++rank) {
+        if (ranks_.empty() || std::ranges::find(ranks_, rank) != ranks_.end())
+          print_news_of({false, rank});
+      }
+      for (int server = 0; ranks_.empty() && exists(file_of({true, server})); ++server)
+        print_news_of({true, server});
+      if (!has_next) return;
+      tails_.clear();
+      std::fprintf(stderr, "ddpd: attempt %d\n", ++attempt_);
+    }
+  }
+
+ private:
+  std::filesystem::path file_of(const Member& member) const {
+    return folder_.logs(attempt_) / (member.stem() + ".log");
+  }
+
+  void print_news_of(const Member& member) {
+    tails_.try_emplace(member.stem(), file_of(member), "[" + member.name() + "] ")
+        .first->second.print_news();
+  }
+
+  RunFolder folder_;
+  int attempt_;
+  int workers_;
+  std::vector<int> ranks_;
+  std::map<std::string, LogTail> tails_;
+};
+
+// Null once the job has been pruned, or has ended with its `ddpd run`.
+Json status_again(const control::Daemon& daemon, const Json& job) {
+  try {
+    const Json reply =
+        daemon.ask({{"command", "status"}, {"job", job.at("name")}}, std::chrono::seconds(60));
+    for (const Json& other : reply.at("jobs")) {
+      if (other.value("id", 0) == job.value("id", 0)) return other;
+    }
+  } catch (const std::runtime_error&) {
+    if (daemon.is_service()) throw;  // its job may resume
+  }
+  return {};
+}
+
+}  // namespace
+
+int logs(const Target& target, bool follows, const std::vector<int>& ranks) {
+  auto [daemon, job] = control::find_job(target.socket, target.job);
+  for (const int rank : ranks) {
+    if (rank < 0 || rank >= job.at("workers").get<int>())
+      throw UsageError("--rank must be from 0 to " +
+                       std::to_string(job.at("workers").get<int>() - 1));
+  }
+  std::optional<RunTail> tail;
+  while (true) {
+    if (!tail && !job.is_null() && !job.at("run").is_null()) tail.emplace(job, ranks);
+    if (tail) tail->print_news();
+    if (!follows || job.is_null() || control::has_ended(job)) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    job = status_again(daemon, job);
+  }
+  if (!tail)
+    throw std::runtime_error("the job has no logs: it has not started, or its run has been pruned");
+  return 0;
+}
+
+}  // namespace ddpd::commands

@@ -1,0 +1,111 @@
+// The commands that ask a running daemon to do something.
+#include <fmt/format.h>
+
+#include <thread>
+
+#include "common/text.hpp"
+#include "common/usage_error.hpp"
+#include "config/hook_reader.hpp"
+#include "config/job_writer.hpp"
+#include "daemon/commands/commands.hpp"
+#include "daemon/control/client.hpp"
+
+namespace ddpd::commands {
+namespace {
+
+constexpr std::chrono::seconds kRequestPatience{60};
+
+control::Daemon find_service(const std::string& socket) {
+  std::vector<control::Daemon> daemons = control::find_daemons(socket);
+  std::erase_if(daemons, [](const control::Daemon& daemon) { return !daemon.is_service(); });
+  if (daemons.empty()) throw std::runtime_error("found only `ddpd run`, and no `ddpd serve`");
+  if (daemons.size() > 1) {
+    throw UsageError(printable(
+        fmt::format("several services are running; choose with --socket, such as {} or {}",
+                    daemons[0].socket.string(), daemons[1].socket.string())));
+  }
+  return daemons.front();
+}
+
+int print_message(const Json& reply) {
+  return print(reply.at("message").get<std::string>() + "\n");
+}
+
+Environment environment_to_send() {
+  Environment environment = current_environment();
+  std::erase_if(environment, [](const auto& variable) {
+    const std::string text = variable.first + "=" + variable.second;
+    if (as_utf8(text) == text) return false;
+    std::fprintf(stderr, "ddpd: warning: variable %s is not UTF-8, so the job does not get it\n",
+                 in_quotes(variable.first).c_str());
+    return true;
+  });
+  return environment;
+}
+
+int wait_for_end(const control::Daemon& service, Json job) {
+  const Json request = {{"command", "status"}, {"job", job.at("name")}};
+  while (!control::has_ended(job)) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    const std::vector<Json> jobs = service.ask(request, kRequestPatience).at("jobs");
+    const auto found = std::ranges::find_if(
+        jobs, [&](const Json& other) { return other.at("id") == job.at("id"); });
+    if (found == jobs.end())
+      throw std::runtime_error("the job has ended, and has been pruned already");
+    job = *found;
+  }
+  const std::string note = job.at("note");
+  print(fmt::format("job {} {}{}\n", in_quotes(job.at("name").get<std::string>()),
+                    job.at("state").get<std::string>(), note.empty() ? "" : ": " + note));
+  return job.at("exit_code").is_null() ? 1 : job.at("exit_code").get<int>();
+}
+
+}  // namespace
+
+int submit(const FileArguments& arguments, const std::string& socket, bool waits) {
+  // A file can be a pipe, so it is read once. Its errors come before the lack of a service.
+  const config::NodePtr document = arguments.document();
+  config::read_job(document, {arguments.file.stem()});
+  const control::Daemon service = find_service(socket);
+  const JobSpec job = config::read_job(
+      document,
+      {arguments.file.stem(), service.status.at("daemon").at("runs_dir").get<std::string>()});
+  const Json accepted = service.ask({{"command", "submit"},
+                                     {"yaml", config::to_yaml(job)},
+                                     {"environment", environment_to_send()}},
+                                    kRequestPatience);
+  const std::string note = accepted.at("note");
+  print(fmt::format("accepted job {}{}\n", in_quotes(job.name), note.empty() ? "" : "; " + note));
+  return waits ? wait_for_end(service, accepted) : 0;
+}
+
+int stop(const Target& target, bool kills) {
+  const auto [daemon, job] = control::find_job(target.socket, target.job);
+  return print_message(daemon.ask({{"command", "stop"}, {"job", job.at("name")}, {"kill", kills}},
+                                  from_seconds(job.value("stop_grace", 0.0)) + kRequestPatience));
+}
+
+int switch_hook(const Target& target, const std::string& hook, const std::string& timeout) {
+  config::parse_hook(hook);
+  const auto patience = config::parse_duration(timeout);
+  if (!patience)
+    throw UsageError("--timeout must be a duration such as 30s or 10m, but is " +
+                     in_quotes(timeout));
+  const auto [daemon, job] = control::find_job(target.socket, target.job);
+  return print_message(daemon.ask({{"command", "switch-hook"},
+                                   {"job", job.at("name")},
+                                   {"hook", hook},
+                                   {"timeout", in_seconds(*patience)}},
+                                  *patience + kRequestPatience));
+}
+
+int reload(const Target& target) {
+  const bool has_service =
+      target.job.empty() &&
+      std::ranges::any_of(control::find_daemons(target.socket), &control::Daemon::is_service);
+  const control::Daemon daemon = has_service ? find_service(target.socket)
+                                             : control::find_job(target.socket, target.job).daemon;
+  return print_message(daemon.ask({{"command", "reload"}}, kRequestPatience));
+}
+
+}  // namespace ddpd::commands

@@ -1,0 +1,118 @@
+#include "daemon/control/client.hpp"
+
+#include <fmt/ranges.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "common/text.hpp"
+#include "common/usage_error.hpp"
+#include "daemon/control/socket.hpp"
+
+namespace ddpd::control {
+namespace {
+
+constexpr std::chrono::seconds kStatusPatience{10};
+
+// Returns false at the deadline.
+bool wait_until_ready(int socket, short event, Time deadline) {
+  for (pollfd ready{socket, event, 0}; Clock::now() < deadline;) {
+    if (::poll(&ready, 1, 250) > 0) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Json Daemon::ask(const Json& request, Duration patience) const {
+  const UniqueFd connection = connect_to(socket);
+  const int fd = connection.get();
+  const std::string who = "the daemon at " + printable(socket.string());
+  // A request may carry this shell's environment.
+  if (peer_of(fd) != ::geteuid() && ::geteuid() != 0)
+    throw std::runtime_error(who + " is another user's");
+
+  const Time deadline = Clock::now() + patience;
+  const auto await = [&](short event) {
+    if (!wait_until_ready(fd, event, deadline))
+      throw std::runtime_error(fmt::format("{} did not answer within {}, but may still do as asked",
+                                           who, exact(patience)));
+  };
+  const std::string text = dump(request);
+  for (std::string_view rest = text; !rest.empty();) {
+    await(POLLOUT);
+    const ssize_t size = ::send(fd, rest.data(), rest.size(), MSG_NOSIGNAL);
+    if (size < 0 && errno != EAGAIN) break;  // it may have said why
+    rest.remove_prefix(std::max<ssize_t>(size, 0));
+  }
+  std::string received;
+  for (std::array<char, 65536> chunk; !received.ends_with('\n');) {
+    await(POLLIN);
+    const ssize_t size = ::recv(fd, chunk.data(), chunk.size(), 0);
+    if (size <= 0) throw std::runtime_error(who + " hung up before it answered");
+    received.append(chunk.data(), size);
+  }
+
+  Json reply = parse_shallow(received);
+  if (!reply.contains("error")) return reply;
+  if (reply.at("exit_code") == 2) throw UsageError(reply["error"].get<std::string>());
+  throw std::runtime_error(reply["error"].get<std::string>());
+}
+
+bool has_ended(const Json& job_status) {
+  constexpr std::array kLive{"queued", "running", "restarting", "stopping"};
+  return std::ranges::find(kLive, job_status.at("state").get<std::string>()) == kLive.end();
+}
+
+std::vector<Daemon> find_daemons(const std::string& socket, const std::string& name,
+                                 bool with_ranks, bool needs_all) {
+  const Json request = {{"command", "status"}, {"job", name}, {"ranks", with_ranks}};
+  std::vector<Daemon> daemons;
+  for (const auto& path :
+       socket.empty() ? find_sockets() : std::vector<std::filesystem::path>{socket}) {
+    try {
+      Daemon daemon{path};
+      daemon.status = daemon.ask(request, kStatusPatience);
+      daemons.push_back(std::move(daemon));
+    } catch (const std::runtime_error& error) {
+      if (!socket.empty()) throw;
+      const auto* system = dynamic_cast<const std::system_error*>(&error);
+      const bool is_dead =
+          system != nullptr && (system->code() == std::errc::connection_refused ||
+                                system->code() == std::errc::no_such_file_or_directory);
+      if (is_dead) continue;
+      if (needs_all)
+        throw std::runtime_error(std::string(error.what()) + "; name the job that you mean");
+      std::fprintf(stderr, "ddpd: warning: %s\n", error.what());
+    }
+  }
+  if (daemons.empty())
+    throw std::runtime_error(
+        "found no `ddpd serve` or `ddpd run` of this user; name another place with --socket");
+  return daemons;
+}
+
+FoundJob find_job(const std::string& socket, const std::string& name) {
+  std::vector<FoundJob> live;
+  std::vector<FoundJob> ended;
+  for (Daemon& daemon : find_daemons(socket, name, false, /*needs_all=*/name.empty())) {
+    const Json jobs = std::exchange(daemon.status.at("jobs"), {});
+    for (const Json& job : jobs) (has_ended(job) ? ended : live).push_back({daemon, job});
+  }
+  if (live.size() == 1) return live.front();
+  if (live.empty() && !name.empty() && !ended.empty()) return ended.back();
+  if (live.empty())
+    throw UsageError(name.empty()
+                         ? "no job is running"
+                         : "there is no job " + in_quotes(name) + "; `ddpd status` lists them");
+
+  std::vector<std::string> choices;
+  choices.reserve(live.size());
+  for (const FoundJob& job : live)
+    choices.push_back(printable(name.empty() ? job.status.at("name").get<std::string>()
+                                             : job.daemon.socket.string()));
+  throw UsageError(fmt::format("several jobs are running; {}: {}",
+                               name.empty() ? "name one of them" : "choose with --socket",
+                               fmt::join(choices, ", ")));
+}
+
+}  // namespace ddpd::control

@@ -1,0 +1,85 @@
+#include "daemon/control/job_requests.hpp"
+
+#include "common/text.hpp"
+#include "common/usage_error.hpp"
+#include "config/hook_reader.hpp"
+#include "daemon/report/report.hpp"
+
+namespace ddpd::control {
+namespace {
+
+// Totals, so that a client can take rates over any interval.
+Json rank_status(const WorkerSnapshot& worker) {
+  Distribution steps;
+  Distribution buckets;
+  double waited = 0;
+  for (const auto& [key, distribution] : worker.measured.histograms) {
+    if (key.family == Family::kStepDuration) steps += distribution;
+    if (key.family == Family::kHookDuration) buckets += distribution;
+  }
+  for (const auto& [key, stored] : worker.measured.scalars) {
+    if (key.family == Family::kCommWait) waited += value_of(key.family, stored);
+  }
+  const auto seconds = [](uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; };
+  const uint64_t progress = worker.measured.progress_unix_ns;
+  return {{"rank", worker.rank},
+          {"up", worker.up},
+          {"steps", steps.count()},
+          {"step_seconds", seconds(steps.sum)},
+          {"buckets", buckets.count()},
+          {"hook_seconds", seconds(buckets.sum)},
+          {"wait_seconds", waited},
+          {"last_progress", progress != 0 ? Json(seconds(progress)) : Json()}};
+}
+
+}  // namespace
+
+Json live_status(const Job& job, bool with_ranks) {
+  const JobSpec& spec = job.spec();
+  Json status = {{"name", spec.name},
+                 {"state", job.activity()},
+                 {"hook", spec.plan.hook},
+                 {"hook_options", spec.plan.options},
+                 {"workers", spec.workers_per_node},
+                 {"attempts", job.record().attempts},
+                 {"exit_code", nullptr},
+                 {"seconds", job.seconds()},
+                 {"stop_grace", in_seconds(spec.stop_grace)},
+                 {"run", job.folder().root().string()}};
+  if (!with_ranks) return status;
+  Json& ranks = status["ranks"] = Json::array();
+  const JobSnapshot snapshot = job.metrics_source()();
+  for (const WorkerSnapshot& worker : snapshot.workers) ranks.push_back(rank_status(worker));
+  return status;
+}
+
+Json daemon_status(std::string_view kind, const Address& metrics) {
+  return {{"kind", kind}, {"pid", ::getpid()}, {"metrics", metrics.text()}};
+}
+
+void stop(Job& job, const Json& request, const Reply& reply) {
+  const bool kills = request.value("kill", false);
+  job.when_ended([&job, reply] { reply.send({{"message", describe_end(job.record())}}); });
+  job.log().info("{} on request", kills ? "killing the workers" : "stopping the workers");
+  kills ? job.request_kill() : job.request_stop(SIGTERM);
+}
+
+void switch_hook(Job& job, const Json& request, const Reply& reply) {
+  const Plan plan = config::parse_hook(request.at("hook").get<std::string>());
+  const double timeout = std::clamp(request.value("timeout", 60.0), 0.0, 1e9);
+  job.switch_hook(plan, from_seconds(timeout), [reply, plan](const HookSwitch::Outcome& outcome) {
+    if (outcome.refusal.empty()) {
+      reply.send({{"message", outcome.describe(plan)},
+                  {"step", outcome.step ? Json(*outcome.step) : Json()}});
+    } else {
+      reply.refuse(outcome.describe(plan));
+    }
+  });
+}
+
+void unknown_command(const Json& request) {
+  throw UsageError("this daemon has no command " +
+                   in_quotes(request.at("command").get<std::string>()));
+}
+
+}  // namespace ddpd::control

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "daemon/control/server.hpp"
+#include "daemon/job/job.hpp"
+
+// The requests that `run` and `serve` answer alike.
+namespace ddpd::control {
+
+/// The keys of a job's status that change while it runs. `ranks` takes a snapshot of its metrics.
+Json live_status(const Job& job, bool with_ranks);
+
+/// The status's `daemon`.
+Json daemon_status(std::string_view kind, const Address& metrics);
+
+/// Replies once the job has ended.
+void stop(Job& job, const Json& request, const Reply& reply);
+
+/// Replies once the workers have agreed or objected.
+void switch_hook(Job& job, const Json& request, const Reply& reply);
+
+/// Throws UsageError.
+[[noreturn]] void unknown_command(const Json& request);
+
+}  // namespace ddpd::control

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "daemon/loop/errands.hpp"
+#include "daemon/service/entry.hpp"
+#include "metrics/export/job_directory.hpp"
+
+namespace ddpd {
+
+/// The claim of one service to a state folder. Making it blocks, and throws UsageError.
+struct StateLock {
+  explicit StateLock(const std::filesystem::path& state_dir);
+
+  UniqueFd daemon;
+
+  /// For the keepers. It is had only once an earlier service's workers are gone, which must not
+  /// write checkpoints beside their successors.
+  UniqueFd processes;
+};
+
+/// The jobs that a service has accepted: in memory, and each in a file that outlasts a crash.
+class Ledger {
+ public:
+  /// Reads the files, which blocks. Throws UsageError.
+  Ledger(EventLoop& loop, const std::filesystem::path& state_dir, JobDirectory& metrics);
+
+  /// At the end. It waits for the writes, unless they hang.
+  void flush();
+
+  /// By id, which is the order of their acceptance.
+  std::map<uint64_t, Entry>& entries() { return entries_; }
+
+  /// The last that `matches`, or null.
+  Entry* last(const std::function<bool(const Entry&)>& matches);
+
+  /// Gives it an id. It is not saved yet.
+  Entry& add(Entry entry);
+
+  /// Tries again until it works. Then `when_saved` is called, if the entry is still there.
+  void save(const Entry& entry, Callback when_saved = {});
+  void save_once(const Entry& entry, Errands::Done done);
+
+  void forget(uint64_t id);
+
+ private:
+  void load();
+  void retry();
+  std::filesystem::path file_of(uint64_t id) const {
+    return folder_ / (std::to_string(id) + ".json");
+  }
+
+  std::filesystem::path folder_;
+  JobDirectory& metrics_;
+  std::map<uint64_t, Entry> entries_;
+  uint64_t last_id_ = 0;
+  std::map<uint64_t, Callback> unsaved_;
+  bool is_failing_ = false;
+  Outbox disk_;
+  Errands errands_;
+  Timer retry_;
+};
+
+}  // namespace ddpd

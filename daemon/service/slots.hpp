@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "config/daemon_spec.hpp"
+
+namespace ddpd {
+
+/// The slots that a job takes.
+struct Need {
+  int workers = 1;
+  std::optional<std::vector<std::string>> gpus;  // if its CUDA_VISIBLE_DEVICES names them
+};
+
+/// Which job holds which worker and GPU slots. If there are GPU slots, a job takes those that it
+/// names, or else one for each worker.
+class Slots {
+ public:
+  /// Those that are held stay so.
+  void configure(SlotsSpec spec) { spec_ = std::move(spec); }
+
+  /// Why it would not fit even if all slots were free; empty if it would.
+  std::string why_never(const Need& need) const;
+
+  /// Returns whether they were free.
+  bool take(uint64_t job, const Need& need);
+  void release(uint64_t job) { held_.erase(job); }
+
+  /// The job's CUDA_VISIBLE_DEVICES, if the slots decide that.
+  std::optional<std::string> devices_of(uint64_t job) const;
+
+ private:
+  SlotsSpec spec_;
+  std::map<uint64_t, Need> held_;
+};
+
+}  // namespace ddpd

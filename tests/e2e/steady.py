@@ -1,0 +1,23 @@
+"""Drives scripts/steady.py."""
+
+import torch
+
+from harness import DEADLINE, script, torchrun, wait_for
+
+
+def wait_for_steps(folder, steps=1):
+    progress = folder / "progress"
+    for _ in range(steps + 1):
+        progress.unlink(missing_ok=True)
+        wait_for(progress.exists, "a step", DEADLINE)
+
+
+def finish_as_plain_ddp_would(run, ranks, *arguments):
+    (run.folder / "stop").touch()
+    run.wait()
+    steps, weights = torch.load(run.folder / "result")
+    plain = run.folder / "plain"
+    plain.mkdir()
+    torchrun(ranks, *script("steady.py", "--steps", steps, *arguments)[1:], cwd=plain)
+    assert run.metrics.hook_calls() > 0
+    torch.testing.assert_close(weights, torch.load(plain / "result")[1], rtol=0, atol=1e-12)
