@@ -189,6 +189,10 @@ std::string normalised(std::string_view text, const std::shared_ptr<const Source
     if (line.find('\t') < line.find_first_not_of(" \t") && !trimmed(line).empty()) {
       Place{source, number}.fail("this line is indented with a tab; YAML takes only spaces");
     }
+    if (line.find(":\u00A0") != std::string::npos || line.starts_with("\u00A0"))
+      Place{source, number}.fail(
+          "this line has a no-break space, as from a web page; type a plain one");
+    if (line.starts_with("```")) Place{source, number}.fail("this line is Markdown's; remove it");
     shown = line;
   }
   const bool open_quote = error.msg == YAML::ErrorMsg::DOC_IN_SCALAR;

@@ -87,6 +87,8 @@ TEST(JobReader, RefusalsNameThePlaceTheValueAndTheWayOut) {
       {"name: a\nname: b", R"(job.yaml:3: key "name" is given twice; the first is on line 2)"},
       {"stop_grace: soon", R"(such as 30s, 1m30s or 250ms, but is "soon")"},
       {"restart: 3", R"(restart must be a map)"},
+      {"name:\u00A0x\nnodes: 1", "job.yaml:2: this line has a no-break space"},
+      {"```", "job.yaml:2: this line is Markdown's"},
       {"restart:\n\tmax: 3", "job.yaml:3: this line is indented with a tab"},
       {"name: \"open\n", "never closed"},
       {"env: {RANK: 0}", "env.RANK is set by ddpd"},

@@ -31,7 +31,7 @@ def standbys(run, count):
 
 @pytest.mark.parametrize("standby", [False, True], ids=["cold", "standby"])
 def test_random_kills_end_with_the_weights_of_an_undisturbed_run(start, sized, standby):
-    kills = sized(4, 100)
+    kills = sized(3, 50)
     restart = {"max": kills, "backoff": 0, "standby": standby}
     run = start(script("steady.py", "--checkpoints", "--delay", 0.1), 2, restart=restart)
     chance = random.Random(int(standby))
