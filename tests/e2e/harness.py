@@ -1,5 +1,6 @@
 """Starts real daemons, and reads what they leave behind."""
 
+import contextlib
 import json
 import os
 import re
@@ -81,6 +82,16 @@ def is_alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def named(processes, *names):
+    """Those that have one of the names, and have not gone meanwhile."""
+
+    def name_of(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.name()
+
+    return [process for process in processes if name_of(process) in names]
 
 
 class Metrics:

@@ -12,6 +12,11 @@ def wait_for_steps(folder, steps=1):
         wait_for(progress.exists, "a step", DEADLINE)
 
 
+def pause(folder):
+    (folder / "pause").touch()
+    wait_for((folder / "paused").exists, "the pause")
+
+
 def finish_as_plain_ddp_would(run, ranks, *arguments):
     (run.folder / "stop").touch()
     run.wait()

@@ -14,7 +14,7 @@ from harness import EXAMPLES, ROOT, ddpd, python, shell, user_environment
 def test_the_examples_are_valid(example):
     result = ddpd("check", example)
     assert result.returncode == 0, result.stderr
-    assert "world size 2" in result.stdout
+    assert ("workers=8" if example.stem == "service" else "world size 2") in result.stdout
 
 
 def test_check_prints_the_resolved_job_but_no_secret(tmp_path):

@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from harness import DEADLINE, SCRIPTS, ddpd, is_alive, script, wait_for
+from harness import DEADLINE, SCRIPTS, ddpd, is_alive, named, script, wait_for
 from steady import finish_as_plain_ddp_would, wait_for_steps
 
 
@@ -69,7 +69,7 @@ def test_a_script_sees_the_same_from_standby_as_from_cold(start, how):
     assert not was_imported
 
     spares = standbys(run, 2)
-    servers = [p for p in run.descendants() if p.name() == "server"]
+    servers = named(run.descendants(), "server")
     assert len(servers) == 2
     for process in spares + servers:
         process.send_signal(signal.SIGUSR1)  # as a batch system may, to every process

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -184,17 +185,20 @@ def test_a_file_runs_again_only_when_its_job_has_changed(serve):
 
 def test_logs_rotate_and_a_follower_misses_nothing_across_a_restart(serve):
     service = serve(logs={"max_size": "4KiB", "max_files": 3})
-    code = """echo up; until [ -e go ]; do sleep .02; done
-        for i in $(seq 30); do seq -f "$TORCHELASTIC_RESTART_COUNT $i %g" 60; sleep .03; done
-        [ $TORCHELASTIC_RESTART_COUNT = 1 ]"""
+    code = """a=$TORCHELASTIC_RESTART_COUNT
+        for i in $(seq 30); do
+            seq -f "$a $i %g" 60
+            until ((i % 10)) || [ -e "seen $a $i 60" ]; do sleep .02; done
+        done
+        [ $a = 1 ]"""
     service.submit("job", shell(code), restart={"max": 1, "backoff": 0})
-    command = [DDPD, "logs", "-f"]
-    with subprocess.Popen(
-        command, env=service.environment, stdout=subprocess.PIPE, text=True
-    ) as follower:
-        assert follower.stdout.readline() == "[rank 0] up\n"
-        (service.folder / "go").touch()
-        lines = [line[9:-1] for line in follower.stdout if "up" not in line]
+    lines = []
+    command = ["timeout", "120", DDPD, "logs", "-f"]
+    with subprocess.Popen(command, env=service.environment, stdout=subprocess.PIPE) as follower:
+        for line in follower.stdout:
+            lines.append(line.decode().removeprefix("[rank 0] ").strip())
+            if lines[-1].endswith("0 60"):
+                (service.folder / f"seen {lines[-1]}").touch()
     assert lines == [f"{a} {i} {n}" for a in (0, 1) for i in range(1, 31) for n in range(1, 61)]
     logs = list((RunFolder(service.job("job")["run"]).path / "logs/attempt-1").iterdir())
     assert sorted(log.name for log in logs) == ["rank-0.log", "rank-0.log.1", "rank-0.log.2"]
@@ -265,16 +269,11 @@ def test_an_edit_to_a_started_job_changes_neither_its_resumption_nor_its_end(ser
 
 def test_one_jobs_hung_disk_holds_up_no_other(serve):
     service = serve()
-    flood = "until [ -e go ]; do sleep .02; done; seq 2000000; echo 0 >stuck.starts; sleep 600"
-    service.submit(
-        "stuck",
-        shell(f'[ "$TORCHELASTIC_RESTART_COUNT" = 1 ] || exit 1; {flood}'),
-        restart={"max": 1, "backoff": 1},
-    )
-    log = (
-        RunFolder(wait_for(lambda: service.job("stuck")["run"], "its folder")).path
-        / "logs/attempt-1"
-    )
+    code = """until [ -e go ]; do sleep .02; done; [ $TORCHELASTIC_RESTART_COUNT = 1 ] || exit 1
+        seq 2000000; echo 0 >stuck.starts; sleep 600"""
+    service.submit("stuck", shell(code), restart={"max": 1, "backoff": 0})
+    folder = RunFolder(wait_for(lambda: service.job("stuck")["run"], "its folder"))
+    log = folder.path / "logs" / "attempt-1"
     log.mkdir()
     os.mkfifo(log / "rank-0.log")  # opening it blocks for ever
     (service.folder / "go").touch()
@@ -296,22 +295,23 @@ def test_many_short_jobs_under_scrapes_leave_the_daemon_as_it_was(serve, sized):
         while not is_over.wait(0.01):
             assert service.scrape().sum("ddpd_build_info") == 1
 
+    def is_cleared_up():
+        page = service.scrape()
+        ended = sum(page.sum("ddpd_jobs", state=state) for state in ("succeeded", "failed"))
+        return ended == page.sum("ddpd_jobs") == 20 and not page.select("ddpd_job_info")
+
     def after(numbers):
         is_over.clear()
-        scrapers = [threading.Thread(target=scrape) for _ in range(3)]
+        with ThreadPoolExecutor() as pool:
+            scrapers = [pool.submit(scrape) for _ in range(3)]
+            try:
+                for n in numbers:
+                    service.submit(f"job-{n}", shell(f"echo hi; exit {n % 2}"), workers_per_node=2)
+                wait_for(is_cleared_up, "the last jobs to end, expire and be pruned")
+            finally:
+                is_over.set()
         for scraper in scrapers:
-            scraper.start()
-        for number in numbers:
-            service.submit(
-                f"job-{number}", shell(f"echo hi; exit {number % 2}"), workers_per_node=2
-            )
-        wait_for(
-            lambda: not service.scrape().select("ddpd_job_info") and len(service.states()) == 20,
-            "the end",
-        )
-        is_over.set()
-        for scraper in scrapers:
-            scraper.join()
+            scraper.result()
         return daemon.memory_info().rss, len(service.scrape().samples)
 
     descriptors = daemon.num_fds()
@@ -323,4 +323,4 @@ def test_many_short_jobs_under_scrapes_leave_the_daemon_as_it_was(serve, sized):
     wait_for(lambda: daemon.num_fds() == descriptors, "its descriptors to close")
     assert len(daemon.children()) == 1  # the janitor
     assert len(list((service.folder / "ddpd-state/runs").glob("job-*"))) == 20
-    assert len(list(service.state_file(1).parent.iterdir())) == 20
+    wait_for(lambda: len(os.listdir(service.state_file(1).parent)) == 20, "its state to shrink")

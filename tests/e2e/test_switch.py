@@ -9,8 +9,8 @@ import time
 
 import pytest
 
-from harness import DDPD, script, wait_for
-from steady import finish_as_plain_ddp_would, wait_for_steps
+from harness import DDPD, named, script, wait_for
+from steady import finish_as_plain_ddp_would, pause, wait_for_steps
 
 STOCK = "torch.distributed.algorithms.ddp_comm_hooks.default_hooks"
 LOSSLESS = [
@@ -61,12 +61,13 @@ def test_100_switches_on_uneven_ranks_end_with_plain_ddps_weights(start):
 
 def test_the_ranks_switch_by_themselves_while_the_daemon_is_frozen(start):
     run = stepping(start, 2)
-    (run.folder / "pause").touch()
+    pause(run.folder)
     late = run.client("switch-hook", "fp16", "--timeout", "0.3s", code=1)
     assert "no answer within 0.3s: rank 0, 1 has not begun a step" in late.stderr
 
     run.edit(hook="hybrid")
     run.client("reload")
+    run.client("status")  # by its answer, the daemon has made the proposal
     run.process.send_signal(signal.SIGSTOP)
     (run.folder / "pause").unlink()
     wait_for_steps(run.folder, 5)
@@ -109,7 +110,7 @@ def test_a_scripts_own_hook_refuses_the_switch_for_all_its_models(start):
     run = stepping(start, 2, "--own-hook")
     refusal = run.client("switch-hook", "job", "rpc", code=1).stderr
     assert "model Rare runs the hook allreduce_hook, which is the script's own" in refusal
-    wait_for(lambda: all(p.name() != "server" for p in run.descendants()), "its server to go")
+    wait_for(lambda: not named(run.descendants(), "server"), "its server to go")
 
     run.edit(hook="fp16", script_hook="keep")
     for times in (1, 2):
@@ -122,7 +123,7 @@ def test_a_scripts_own_hook_refuses_the_switch_for_all_its_models(start):
 
 def test_a_server_that_dies_refuses_and_a_hook_that_raises_is_undone(start):
     run = stepping(start, 2, restart={"max": 1, "backoff": 0})
-    (run.folder / "pause").touch()
+    pause(run.folder)
     command = [DDPD, "switch-hook", "rpc"]
     with subprocess.Popen(command, env=run.environment, stderr=subprocess.PIPE) as client:
         os.kill(run.pid_of("server-0"), signal.SIGKILL)

@@ -9,7 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from harness import DDPD, ROOT, Metrics, http_get, shell, wait_for
+from harness import DDPD, ROOT, Metrics, http_get, named, shell, wait_for
 
 UNITS = ROOT / "config" / "systemd"
 NAMESPACES = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -120,8 +120,8 @@ def test_start_reload_watchdog_and_stop(manager):
     manager.systemctl("stop")
     assert (manager.config / "jobs" / "saved").exists()
     assert (manager.show("ActiveState"), manager.show("Result")) == ("inactive", "success")
-    names = {p.name() for p in psutil.Process(manager.process.pid).children(recursive=True)}
-    assert not names & {"ddpd", "rank-keeper", "ddpd-trainer", "sleep"}
+    left = psutil.Process(manager.process.pid).children(recursive=True)
+    assert not named(left, "ddpd", "rank-keeper", "ddpd-trainer", "sleep")
 
 
 def test_lines_for_the_journal_start_with_their_priority(tmp_path):

@@ -50,7 +50,8 @@ if os.path.exists("checkpoint"):
 def goes_on():
     if options.join and rank == size - 1:
         return number < 3
-    while os.path.exists("pause"):
+    while rank == 0 and os.path.exists("pause"):
+        Path("paused").touch()
         time.sleep(0.01)
     stop = torch.tensor(number >= options.steps or os.path.exists("stop"))
     dist.broadcast(stop, 0, group=active)

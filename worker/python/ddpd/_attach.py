@@ -71,7 +71,7 @@ def _hide_from_dynamo() -> None:
     """torch.compile passes over DDP's own methods, and must treat their wrappers alike."""
     from torch._dynamo.eval_frame import skip_code
 
-    for function in (*_in_forward, _recorder.note_wait):
+    for function in (*_in_forward, _tensors_in, _recorder.note_wait):
         skip_code(function.__code__)
     _in_forward.clear()
 
@@ -108,8 +108,10 @@ def _tensors_in(output: object, depth: int = 3) -> list[torch.Tensor]:
         output = getattr(output, "__dict__", None)
     if depth == 0 or not isinstance(output, (dict, list, tuple)):
         return []
-    items = itertools.islice(dict.values(output) if isinstance(output, dict) else output, 16)
-    return [tensor for item in items for tensor in _tensors_in(item, depth - 1)]
+    found = []
+    for item in itertools.islice(dict.values(output) if isinstance(output, dict) else output, 16):
+        found += _tensors_in(item, depth - 1)
+    return found
 
 
 def _after_forward(original: Callable[..., Any]) -> Callable[..., Any]:
