@@ -83,14 +83,22 @@ def rpc() -> None:
         ("sparse", "sparse", 3),
     ):
         op = "rpc_sparse" if size == "sparse" else "rpc_dense"
-        for peer, transport, place in (
-            ("torch rpc", "auto", "one host"),
-            ("torch rpc tcp", "process_group", "over TCP"),
-        ):
-            contestants = {"peer": peer, "ours": {"name": "rpc", "transport": transport}}
-            times = contest(["averages.py", size, 15, repeats], contestants, {op})["times"]
-            work = f"`rpc`, {what}, {place}"
-            speed_up(work, "torch.distributed.rpc", times["peer"], times["ours"], 2)
+        # In jobs of their own, in turn: the peer's threads poll shared memory even when it is idle.
+        times: dict[str, list[float]] = {"peer": [], "ours": []}
+        for name, hook, ops in [("peer", "torch rpc", set()), ("ours", {"name": "rpc"}, {op})] * 2:
+            times[name] += contest(["averages.py", size, 8, repeats], {name: hook}, ops)["times"][
+                name
+            ]
+        speed_up(f"`rpc`, {what}, one host", "torch.distributed.rpc", *times.values(), 2)
+
+        contestants = {
+            "peer": "torch rpc tcp",
+            "ours": {"name": "rpc", "transport": "process_group"},
+        }
+        times = contest(["averages.py", size, 15, repeats], contestants, {op})["times"]
+        speed_up(
+            f"`rpc`, {what}, over TCP", "torch.distributed.rpc", times["peer"], times["ours"], 2
+        )
 
 
 def memory() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import sys
 from typing import Any
@@ -35,6 +36,12 @@ def trainer(workload: str, hook: Any) -> Work:
 
     return step
 
+
+# Whichever contestant's gradients lie at the top of the heap would otherwise have them given back
+# to the kernel in every step, and pay 16,000 page faults that the others do not.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+for parameter, value in ((M_TRIM_THRESHOLD, 1 << 30), (M_MMAP_THRESHOLD, 32 << 20)):
+    ctypes.CDLL(None).mallopt(parameter, value)
 
 dist.init_process_group("gloo")
 contestants = {name: trainer(sys.argv[1], hook) for name, hook in json.loads(sys.argv[4]).items()}
