@@ -14,9 +14,7 @@ struct FileArguments {
   std::vector<std::string> overrides;
 
   config::NodePtr document() const { return config::load_with_overrides(file, overrides); }
-  JobSpec job(const std::filesystem::path& runs_dir = {}) const {
-    return config::read_job(document(), {file.stem(), runs_dir});
-  }
+  JobSpec job() const { return config::read_job(document(), {file.stem()}); }
 };
 
 /// Which daemon and job a client means. Either is empty if it was left out.

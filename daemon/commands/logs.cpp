@@ -10,6 +10,7 @@
 #include "daemon/commands/commands.hpp"
 #include "daemon/control/client.hpp"
 #include "daemon/job/run_folder.hpp"
+#include "daemon/output/line_file.hpp"
 #include "daemon/output/line_splitter.hpp"
 
 namespace ddpd::commands {
@@ -26,8 +27,7 @@ class LogTail {
     // Those that came after the open one, the newest first. All are opened before any is read.
     std::vector<UniqueFd> later;
     for (int age = 0;; ++age) {
-      UniqueFd file(::open((path_.string() + (age == 0 ? "" : "." + std::to_string(age))).c_str(),
-                           O_RDONLY | O_CLOEXEC));
+      UniqueFd file(::open(rotated_name(path_, age).c_str(), O_RDONLY | O_CLOEXEC));
       if (!file || (file_ && inode_of(file) == inode_of(file_))) break;
       if (later.empty() || inode_of(file) != inode_of(later.back()))
         later.push_back(std::move(file));
@@ -107,11 +107,7 @@ class RunTail {
 // Null once the job has been pruned, or has ended with its `ddpd run`.
 Json status_again(const control::Daemon& daemon, const Json& job) {
   try {
-    const Json reply =
-        daemon.ask({{"command", "status"}, {"job", job.at("name")}}, std::chrono::seconds(60));
-    for (const Json& other : reply.at("jobs")) {
-      if (other.value("id", 0) == job.value("id", 0)) return other;
-    }
+    return daemon.status_of(job);
   } catch (const std::runtime_error&) {
     if (daemon.is_service()) throw;  // its job may resume
   }

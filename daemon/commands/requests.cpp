@@ -44,15 +44,10 @@ Environment environment_to_send() {
 }
 
 int wait_for_end(const control::Daemon& service, Json job) {
-  const Json request = {{"command", "status"}, {"job", job.at("name")}};
   while (!control::has_ended(job)) {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
-    const std::vector<Json> jobs = service.ask(request, kRequestPatience).at("jobs");
-    const auto found = std::ranges::find_if(
-        jobs, [&](const Json& other) { return other.at("id") == job.at("id"); });
-    if (found == jobs.end())
-      throw std::runtime_error("the job has ended, and has been pruned already");
-    job = *found;
+    job = service.status_of(job);
+    if (job.is_null()) throw std::runtime_error("the job has ended, and has been pruned already");
   }
   const std::string note = job.at("note");
   print(fmt::format("job {} {}{}\n", in_quotes(job.at("name").get<std::string>()),

@@ -58,6 +58,15 @@ Json Daemon::ask(const Json& request, Duration patience) const {
   throw std::runtime_error(reply["error"].get<std::string>());
 }
 
+Json Daemon::status_of(const Json& job) const {
+  const Json reply =
+      ask({{"command", "status"}, {"job", job.at("name")}}, std::chrono::seconds(60));
+  for (const Json& other : reply.at("jobs")) {
+    if (other.value("id", 0) == job.value("id", 0)) return other;
+  }
+  return {};
+}
+
 bool has_ended(const Json& job_status) {
   constexpr std::array kLive{"queued", "running", "restarting", "stopping"};
   return std::ranges::find(kLive, job_status.at("state").get<std::string>()) == kLive.end();

@@ -12,6 +12,9 @@ struct Daemon {
   /// Blocks. A refusal is thrown, as UsageError if it is one.
   Json ask(const Json& request, Duration patience) const;
 
+  /// The present status of a job that was in an earlier one; null once it has been pruned.
+  Json status_of(const Json& job) const;
+
   bool is_service() const { return status.at("daemon").at("kind") == "serve"; }
 };
 

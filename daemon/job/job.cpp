@@ -233,8 +233,10 @@ void Job::finished(const Supervisor::Outcome& outcome) {
   writer_.job_ended(record_);
 
   for (const std::string& finding : findings(last)) log().warn("{}", finding);
-  if (const std::string table = latency_table(record_); sinks_.console != nullptr && !table.empty())
-    sinks_.console->announce(STDOUT_FILENO, table);
+  if (sinks_.console != nullptr) {
+    if (const std::string table = latency_table(record_); !table.empty())
+      sinks_.console->announce(STDOUT_FILENO, table);
+  }
   if (outcome.cause && record_.root_cause) log().error("{}", ddpd::describe(*record_.root_cause));
   log().info("{}; logs and metrics are in {}", describe_end(record_),
              printable(folder().root().string()));

@@ -39,11 +39,8 @@ struct LineFile::File {
     }
   }
 
-  // x.log becomes x.log.1, that x.log.2, and so on.
   void rotate() {
-    const auto name = [this](int age) {
-      return path.string() + (age == 0 ? "" : "." + std::to_string(age));
-    };
+    const auto name = [this](int age) { return rotated_name(path, age); };
     ::unlink(name(rotation.max_files - 1).c_str());
     for (int age = rotation.max_files - 1; age > 0; --age)
       ::rename(name(age - 1).c_str(), name(age).c_str());

@@ -7,6 +7,11 @@
 
 namespace ddpd {
 
+/// x.log for age 0, then x.log.1, x.log.2, and so on.
+inline std::string rotated_name(const std::filesystem::path& log, int age) {
+  return log.string() + (age == 0 ? "" : "." + std::to_string(age));
+}
+
 /// A file that grows by whole lines, written by the disk's Outbox. It and its folder are made in
 /// the background. A failed write is logged once and counted, and later ones are tried again.
 class LineFile {
