@@ -9,6 +9,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_OPTIMIZE_DEPENDENCIES ON)
 set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
 # Headers take most of the time, of the compiler and of clang-tidy, so larger targets are compiled in

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 import monitoring
+import nodes
 import recovery
 import table
 import training
@@ -24,6 +25,7 @@ SUITES = {
         monitoring.launcher,
         monitoring.idle,
         recovery.recovery,
+        nodes.nodes,
     )
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 
 namespace ddpd {
@@ -26,5 +27,9 @@ std::string rounded(Duration duration);
 
 /// As a job file would have it: "30s", "0.25s".
 std::string exact(Duration duration);
+
+inline std::string exact_or_never(std::optional<Duration> duration) {
+  return duration ? exact(*duration) : "never";
+}
 
 }  // namespace ddpd

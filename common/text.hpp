@@ -9,6 +9,12 @@ namespace ddpd {
 std::string lower_case(std::string_view text);
 std::string_view trimmed(std::string_view text);
 
+/// None for an empty text.
+std::vector<std::string> split(std::string_view text, char separator);
+
+/// `text` with each `from` replaced, but not within a replacement.
+std::string replaced(std::string text, std::string_view from, std::string_view to);
+
 /// `text` with each byte that is not part of valid UTF-8 replaced by U+FFFD.
 std::string as_utf8(std::string_view text);
 

@@ -41,6 +41,11 @@ class Field {
 
   std::vector<Field> items() const;
 
+  /// A part of its text, under the same name and place.
+  Field with_text(std::string text) const {
+    return {std::make_shared<Node>(Kind::kScalar, node_->place, std::move(text)), name_};
+  }
+
   /// Of a map whose keys are the user's own.
   std::vector<std::pair<std::string, Field>> entries() const;
 

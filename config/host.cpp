@@ -77,4 +77,24 @@ Lookup find_program(const std::string& word, const fs::path& workdir,
   return {{}, "is not executable; put its interpreter first, such as python or bash"};
 }
 
+bool is_python(const fs::path& program) {
+  const std::string name = program.filename();
+  return name.starts_with("python") &&
+         name.find_first_not_of("0123456789.t", 6) == std::string::npos;
+}
+
+std::string default_python(const Environment& environment) {
+  if (environment.contains("PYTHON_EXEC")) return environment.at("PYTHON_EXEC");
+  std::error_code ignored;
+  const fs::path beside = fs::read_symlink("/proc/self/exe", ignored).parent_path() / "python";
+  // The system's own would not be what a user with another on PATH means.
+  const fs::path prefix = beside.parent_path().parent_path();
+  if (is_program(beside) &&
+      (exists(prefix / "pyvenv.cfg", ignored) || exists(prefix / "conda-meta", ignored)))
+    return beside;
+  const std::string search_path =
+      environment.contains("PATH") ? environment.at("PATH") : "/usr/bin:/bin";
+  return find_program("python", "/", search_path).program.empty() ? "python3" : "python";
+}
+
 }  // namespace ddpd::config

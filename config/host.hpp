@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "common/environment.hpp"
+
 // What a job's file leaves to the machine.
 namespace ddpd::config {
 
@@ -24,5 +26,12 @@ struct Lookup {
 /// Finds a command's first word as execvp() would in `workdir`, with `search_path` for PATH.
 Lookup find_program(const std::string& word, const std::filesystem::path& workdir,
                     const std::string& search_path);
+
+/// By its name: python, python3.12.
+bool is_python(const std::filesystem::path& program);
+
+/// The interpreter that torchrun would use: PYTHON_EXEC, or else the one beside this program, as in
+/// a virtual environment, or else the one on PATH.
+std::string default_python(const Environment& environment);
 
 }  // namespace ddpd::config

@@ -6,10 +6,12 @@
 #include <array>
 #include <cstdlib>
 
+#include "common/node_list.hpp"
 #include "common/text.hpp"
 #include "config/hook_reader.hpp"
 #include "config/host.hpp"
 #include "config/overrides.hpp"
+#include "config/section_readers.hpp"
 
 namespace ddpd::config {
 namespace {
@@ -71,16 +73,16 @@ std::vector<std::string> read_command(const Field& field) {
     }
   } else if (!field.is(Kind::kScalar)) {
     field.expected("a list of words, or one string");
-  } else if (const auto split = split_words(field.verbatim())) {
-    words = *split;
+  } else if (const auto parts = split_words(field.verbatim())) {
+    words = *parts;
   } else {
     field.fail(in_quotes(field.verbatim()) + " has a quote that is never closed, or ends in \\");
   }
   if (words.empty() || words.front().empty()) field.fail("names no program");
   if (std::filesystem::path(words.front()).filename() == "torchrun") {
     field.fail(
-        "starts torchrun, whose work ddpd does; write python in its place, and set "
-        "workers_per_node");
+        "starts torchrun, whose work ddpd does; write python in its place and set "
+        "workers_per_node, or give torchrun's flags to `ddpd run`");
   }
   return words;
 }
@@ -96,44 +98,6 @@ int read_workers(const Field& field, const char* visible_devices) {
   return gpus > 0 ? gpus : usable_cpus();
 }
 
-// A standby is the job's own command, held up by ddpd's start-up module. A wrapper would run early.
-void require_plain_python(const Field& standby, const std::vector<std::string>& command) {
-  const std::string program = std::filesystem::path(command.front()).filename();
-  if (!program.starts_with("python") ||
-      program.find_first_not_of("0123456789.t", 6) != std::string::npos)
-    standby.fail("needs a command that starts with python, but it starts with " +
-                 in_quotes(command.front()));
-  for (size_t i = 1; i < command.size() && command[i].starts_with('-'); ++i) {
-    const std::string& word = command[i];
-    const size_t takes_value = word.starts_with("--") ? 0 : word.find_first_of("cmWX");
-    if (word.find_first_of("IES") < takes_value)
-      standby.fail("cannot work with python " + printable(word) +
-                   ", which skips ddpd's start-up module");
-    if (takes_value == std::string::npos || takes_value == 0) continue;
-    if (word[takes_value] == 'c' || word[takes_value] == 'm') break;
-    if (takes_value + 1 == word.size()) ++i;
-  }
-}
-
-RestartSpec read_restart(const Field& field, const std::vector<std::string>& command) {
-  field.allow_keys({"max", "backoff", "standby"});
-  RestartSpec restart;
-  if (const auto max = field["max"]) restart.max = static_cast<int>(max->integer(0, 1'000'000));
-  if (const auto backoff = field["backoff"]) restart.backoff = backoff->duration();
-  if (const auto standby = field["standby"]) {
-    restart.standby = standby->boolean();
-    if (restart.standby) require_plain_python(*standby, command);
-  }
-  return restart;
-}
-
-MetricsSpec read_metrics(const Field& field) {
-  field.allow_keys({"listen"});
-  MetricsSpec metrics;
-  if (const auto listen = field["listen"]) metrics.listen = listen->address();
-  return metrics;
-}
-
 Plan read_plan(const Field& root) {
   const auto hook = root["hook"];
   Plan plan = read_hook(hook.value_or(Field(std::make_shared<Node>(Kind::kMap), "hook")));
@@ -141,6 +105,25 @@ Plan read_plan(const Field& root) {
   plan.script_hook = policy ? policy->choice({"auto", "keep", "override", "fail"}) : "auto";
   if (plan.script_hook == "auto") plan.script_hook = hook ? "fail" : "keep";
   return plan;
+}
+
+void read_shape(const Field& root, const JobDefaults& defaults, JobSpec& job) {
+  if (const auto workers = root["workers_per_node"]) {
+    job.workers_per_node = read_workers(*workers, variable(job, defaults, "CUDA_VISIBLE_DEVICES"));
+    job.counts_workers = parse_integer(workers->node().text).has_value();
+  }
+  if (const auto nodes = root["nodes"]) {
+    if (nodes->node().text.find(':') != std::string::npos)
+      nodes->expected("one number, since ddpd runs no elastic jobs");
+    job.nodes = static_cast<int>(nodes->integer(1, kMostNodes));
+  }
+  if (const auto rendezvous = root["rendezvous"])
+    job.rendezvous = read_rendezvous(*rendezvous, job.nodes);
+  if (const auto role = root["role"]) job.role = as_utf8(read_name(*role));
+  if (const auto binding = root["numa_binding"])
+    job.numa_binding = binding->choice({"none", "node", "socket", "exclusive", "core-complex"});
+  if (const auto is_virtual = root["virtual_local_rank"])
+    job.virtual_local_rank = is_virtual->boolean();
 }
 
 void locate(const Field& root, const Field& command, const JobDefaults& defaults, JobSpec& job) {
@@ -172,8 +155,26 @@ void require_known_version(const Field& root) {
 JobSpec read_job(const NodePtr& document, const JobDefaults& defaults) {
   const Field root(document, "");
   require_known_version(root);
-  root.allow_keys({"name", "command", "workdir", "env", "workers_per_node", "nodes", "backend",
-                   "hook", "script_hook", "restart", "stop_grace", "metrics", "runs_dir",
+  root.allow_keys({"name",
+                   "command",
+                   "workdir",
+                   "env",
+                   "workers_per_node",
+                   "nodes",
+                   "backend",
+                   "rendezvous",
+                   "role",
+                   "numa_binding",
+                   "virtual_local_rank",
+                   "hook",
+                   "script_hook",
+                   "restart",
+                   "stop_grace",
+                   "stop_signals",
+                   "stall",
+                   "console",
+                   "metrics",
+                   "runs_dir",
                    "version"});
   const auto command = root["command"];
   if (!command) root.fail("has no command; add one, such as `command: [python, train.py]`");
@@ -182,15 +183,14 @@ JobSpec read_job(const NodePtr& document, const JobDefaults& defaults) {
               .command = read_command(*command)};
   if (const auto name = root["name"]) job.name = read_name(*name);
   if (const auto env = root["env"]) job.env = read_env(*env);
-  if (const auto workers = root["workers_per_node"])
-    job.workers_per_node = read_workers(*workers, variable(job, defaults, "CUDA_VISIBLE_DEVICES"));
-  if (const auto nodes = root["nodes"]; nodes && parse_integer(nodes->node().text) != 1) {
-    nodes->expected("1, since ddpd runs a job on one node");
-  }
+  read_shape(root, defaults, job);
   if (const auto backend = root["backend"]) job.backend = backend->choice({"auto", "gloo", "nccl"});
   job.plan = read_plan(root);
   if (const auto restart = root["restart"]) job.restart = read_restart(*restart, job.command);
   if (const auto grace = root["stop_grace"]) job.stop_grace = grace->duration();
+  if (const auto signals = root["stop_signals"]) job.stop_signals = read_stop_signals(*signals);
+  if (const auto stall = root["stall"]) job.stall = read_stall(*stall);
+  if (const auto console = root["console"]) job.console = read_console(*console);
   if (const auto metrics = root["metrics"]) job.metrics = read_metrics(*metrics);
   locate(root, *command, defaults, job);
   return job;

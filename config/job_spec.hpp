@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,6 +21,50 @@ struct RestartSpec {
 
 struct MetricsSpec {
   Address listen{"127.0.0.1", 9477};
+  bool per_bucket = false;
+  std::filesystem::path discovery_dir;
+  Duration linger{};
+  std::string push;
+};
+
+struct RendezvousSpec {
+  std::string host;  // of `endpoint`, either half of which may be left out
+  std::optional<int> port;
+  std::optional<int> node_rank;
+  std::string id;
+  std::string address;
+  Duration timeout = std::chrono::minutes(10);
+  Duration lost_after = std::chrono::seconds(30);
+  bool standalone = false;
+};
+
+/// None is never.
+struct StallSpec {
+  std::optional<Duration> warn_after = std::chrono::seconds(60);
+  std::optional<Duration> fail_after;
+};
+
+/// As torchrun's --redirects and --tee: 1 is stdout, 2 is stderr, and 3 is both.
+struct StreamChoice {
+  int for_all = 0;
+  std::map<int, int> by_local_rank;
+
+  int of(int local_rank) const {
+    return by_local_rank.contains(local_rank) ? by_local_rank.at(local_rank) : for_all;
+  }
+};
+
+struct ConsoleSpec {
+  std::set<int> local_ranks;  // empty for all
+  StreamChoice redirects;
+  StreamChoice tee;
+  std::string prefix = "[rank ${rank}] ";
+
+  /// As a StreamChoice.
+  int streams_shown(int local_rank) const {
+    if (!local_ranks.empty() && !local_ranks.contains(local_rank)) return 0;
+    return (3 & ~redirects.of(local_rank)) | tee.of(local_rank);
+  }
 };
 
 /// A job, validated and with every default filled in. docs/configuration.md explains the keys.
@@ -29,10 +75,19 @@ struct JobSpec {
   std::filesystem::path workdir;
   Environment env;
   int workers_per_node = 1;
+  bool counts_workers = false;  // the file gives a number, which SLURM's tasks must then match
+  std::optional<int> nodes;
+  RendezvousSpec rendezvous;
+  std::string role = "default";
+  std::string numa_binding = "none";
+  bool virtual_local_rank = false;
   std::string backend = "auto";
   Plan plan;
   RestartSpec restart;
   Duration stop_grace = std::chrono::seconds(30);
+  std::set<int> stop_signals;
+  StallSpec stall;
+  ConsoleSpec console;
   MetricsSpec metrics;
   std::filesystem::path runs_dir;
 };

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <yaml-cpp/emitter.h>
 
+#include "common/signals.hpp"
 #include "config/job_reader.hpp"
 #include "hooks/catalog/catalog.hpp"
 
@@ -29,7 +30,67 @@ void put_json(YAML::Emitter& out, const std::string& key, const std::string& obj
   out << YAML::EndMap;
 }
 
+std::string text_of(const StreamChoice& choice) {
+  std::string text;
+  for (const auto& [rank, streams] : choice.by_local_rank)
+    text += (text.empty() ? "" : ",") + std::to_string(rank) + ":" + std::to_string(streams);
+  return text.empty() ? std::to_string(choice.for_all) : text;
+}
+
+void put_hook(YAML::Emitter& out, const Plan& plan) {
+  out << YAML::BeginMap << "name" << plan.hook;
+  for (const catalog::Option& option : catalog::entry_of(plan.hook).options) {
+    const auto found = plan.options.find(std::string(option.name));
+    if (found == plan.options.end()) continue;
+    if (option.type == catalog::Type::kArguments) {
+      put_json(out, found->first, found->second);
+    } else {
+      put(out, found->first, found->second);
+    }
+  }
+  out << YAML::EndMap;
+}
+
+void put_rendezvous(YAML::Emitter& out, const RendezvousSpec& rendezvous) {
+  out << "rendezvous" << YAML::BeginMap;
+  if (rendezvous.port) {
+    put(out, "endpoint", Address{rendezvous.host, *rendezvous.port}.text());
+  } else if (!rendezvous.host.empty()) {
+    put(out, "endpoint", rendezvous.host);
+  }
+  if (rendezvous.node_rank) out << "node_rank" << *rendezvous.node_rank;
+  if (!rendezvous.id.empty()) put(out, "id", rendezvous.id);
+  if (!rendezvous.address.empty()) put(out, "address", rendezvous.address);
+  out << "timeout" << exact(rendezvous.timeout) << "lost_after" << exact(rendezvous.lost_after);
+  out << "standalone" << rendezvous.standalone << YAML::EndMap;
+}
+
+void put_console(YAML::Emitter& out, const ConsoleSpec& console) {
+  out << "console" << YAML::BeginMap << "local_ranks" << YAML::Flow << YAML::BeginSeq;
+  for (const int rank : console.local_ranks) out << rank;
+  out << YAML::EndSeq;
+  put(out, "redirects", text_of(console.redirects));
+  put(out, "tee", text_of(console.tee));
+  put(out, "prefix", console.prefix);
+  out << YAML::EndMap;
+}
+
+void put_metrics(YAML::Emitter& out, const MetricsSpec& metrics) {
+  out << "metrics" << YAML::BeginMap;
+  put(out, "listen", metrics.listen.text());
+  out << "per_bucket" << metrics.per_bucket << "linger" << exact(metrics.linger);
+  if (!metrics.discovery_dir.empty()) put(out, "discovery_dir", metrics.discovery_dir);
+  if (!metrics.push.empty()) put(out, "push", metrics.push);
+  out << YAML::EndMap;
+}
+
 }  // namespace
+
+std::string to_yaml(const Plan& plan) {
+  YAML::Emitter out;
+  put_hook(out << YAML::Flow, plan);
+  return out.c_str();
+}
 
 std::string to_yaml(const JobSpec& job) {
   YAML::Emitter out;
@@ -42,27 +103,26 @@ std::string to_yaml(const JobSpec& job) {
   out << "env" << YAML::BeginMap;
   for (const auto& [name, value] : job.env) put(out, name, value);
   out << YAML::EndMap;
-  out << "workers_per_node" << job.workers_per_node << "backend" << job.backend;
-
-  out << "hook" << YAML::BeginMap << "name" << job.plan.hook;
-  for (const catalog::Option& option : catalog::entry_of(job.plan.hook).options) {
-    const auto found = job.plan.options.find(std::string(option.name));
-    if (found == job.plan.options.end()) continue;
-    if (option.type == catalog::Type::kArguments) {
-      put_json(out, found->first, found->second);
-    } else {
-      put(out, found->first, found->second);
-    }
-  }
-  out << YAML::EndMap << "script_hook" << job.plan.script_hook;
+  out << "workers_per_node" << job.workers_per_node;
+  if (job.nodes) out << "nodes" << *job.nodes;
+  put_rendezvous(out, job.rendezvous);
+  put(out, "role", job.role);
+  out << "numa_binding" << job.numa_binding << "virtual_local_rank" << job.virtual_local_rank;
+  out << "backend" << job.backend;
+  put_hook(out << "hook", job.plan);
+  out << "script_hook" << job.plan.script_hook;
 
   out << "restart" << YAML::BeginMap << "max" << job.restart.max;
   out << "backoff" << exact(job.restart.backoff) << "standby" << job.restart.standby
       << YAML::EndMap;
   out << "stop_grace" << exact(job.stop_grace);
-  out << "metrics" << YAML::BeginMap;
-  put(out, "listen", job.metrics.listen.text());
-  out << YAML::EndMap;
+  out << "stop_signals" << YAML::Flow << YAML::BeginSeq;
+  for (const int signal : job.stop_signals) out << signal_name(signal);
+  out << YAML::EndSeq;
+  out << "stall" << YAML::BeginMap << "warn_after" << exact_or_never(job.stall.warn_after);
+  out << "fail_after" << exact_or_never(job.stall.fail_after) << YAML::EndMap;
+  put_console(out, job.console);
+  put_metrics(out, job.metrics);
   put(out, "runs_dir", job.runs_dir);
   out << YAML::EndMap << YAML::Newline;
   return out.c_str();

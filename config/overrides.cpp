@@ -35,6 +35,10 @@ NodePtr with_value(const NodePtr& base, std::string_view path, const NodePtr& va
 
 }  // namespace
 
+NodePtr with_node(const NodePtr& document, std::string_view key, const NodePtr& value) {
+  return with_value(document, key, value);
+}
+
 NodePtr with_override(const NodePtr& document, std::string_view assignment) {
   const size_t equals = assignment.find('=');
   const std::string_view key = assignment.substr(0, equals);
@@ -48,7 +52,8 @@ NodePtr with_override(const NodePtr& document, std::string_view assignment) {
 
   const std::string_view text = assignment.substr(equals + 1);
   const bool as_typed = key.starts_with("env.") || (key == "command" && !text.starts_with('[')) ||
-                        key == "metrics.listen";
+                        key == "metrics.listen" || key == "rendezvous.endpoint" ||
+                        key == "console.prefix";
   return with_value(document, key,
                     as_typed ? std::make_shared<Node>(Kind::kScalar, place, std::string(text))
                              : parse_document(text, source));

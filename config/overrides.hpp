@@ -8,4 +8,7 @@ namespace ddpd::config {
 /// taken as typed for `command` and `env.NAME` unless it is a list. Throws UsageError.
 NodePtr with_override(const NodePtr& document, std::string_view assignment);
 
+/// The same for a value that has been read.
+NodePtr with_node(const NodePtr& document, std::string_view key, const NodePtr& value);
+
 }  // namespace ddpd::config

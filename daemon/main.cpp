@@ -35,6 +35,20 @@ class CommandLine {
     declare_clients();
   }
 
+  /// torchrun's flags are read first, since a script's own arguments may look like anything.
+  void parse(std::vector<std::string> words) {
+    if (const auto found = takes_job_.find(words.empty() ? "" : words.front());
+        found != takes_job_.end()) {
+      words = file_.take_from({words.begin() + 1, words.end()}, [&found](const std::string& name) {
+        const CLI::Option* option = found->second->get_option_no_throw(name);
+        return option != nullptr ? std::optional(option->get_expected_min() > 0) : std::nullopt;
+      });
+      words.insert(words.begin(), found->first);
+    }
+    std::ranges::reverse(words);
+    app_.parse(words);
+  }
+
   int exit_code() const { return exit_code_; }
 
  private:
@@ -48,6 +62,18 @@ class CommandLine {
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
     return command;
+  }
+
+  CLI::App* with_file_or_script(
+      CLI::App* command, const char* help = "A job's file; or a script, and then its arguments") {
+    takes_job_[command->get_name()] = with_file(command, "JOB.yaml|SCRIPT", help);
+    command->add_option("--hook", file_.hook, "Overrides the key `hook`")->type_name("HOOK");
+    std::string flags;
+    for (const config::TorchrunFlag& flag : config::torchrun_flags()) (flags += " --") += flag.name;
+    return command->footer(
+        "It also takes torchrun's flags and their PET_ variables, and refuses those that it cannot "
+        "honour:" +
+        flags);
   }
 
   CLI::App* with_socket(CLI::App* command) {
@@ -65,9 +91,8 @@ class CommandLine {
   }
 
   void declare_daemons() {
-    with_file(add("run", "Runs one job in the foreground",
-                  [this] { return commands::run(file_, target_.socket); }),
-              "JOB.yaml", "The job's file")
+    with_file_or_script(add("run", "Runs one job in the foreground",
+                            [this] { return commands::run(file_, target_.socket); }))
         ->add_option("--socket", target_.socket, "Where to put the control socket")
         ->type_name("PATH");
     with_file(add("serve", "Runs the service: many jobs, one metrics endpoint",
@@ -76,9 +101,9 @@ class CommandLine {
   }
 
   void declare_descriptions() {
-    with_file(add("check", "Validates a file, and prints what it resolves to",
-                  [this] { return commands::check(file_); }),
-              "FILE", "A job's file, or a service's");
+    with_file_or_script(add("check", "Validates a file, and prints what it resolves to",
+                            [this] { return commands::check(file_); }),
+                        "A job's file or a service's; or a script, and then its arguments");
     add("hooks", "Lists the hooks and their options", commands::hooks);
     CLI::App* report = add("report", "Prints how a run ended, and its latency table",
                            [this] { return commands::report(file_.file, as_json_); });
@@ -89,7 +114,7 @@ class CommandLine {
   void declare_clients() {
     CLI::App* submit = add("submit", "Hands a job to the service",
                            [this] { return commands::submit(file_, target_.socket, stays_); });
-    with_socket(with_file(submit, "JOB.yaml", "The job's file"))
+    with_socket(with_file_or_script(submit))
         ->add_flag("--wait", stays_, "Waits for its end, and exits with its code");
 
     CLI::App* status = add("status", "Lists the jobs, or one job's ranks",
@@ -124,8 +149,9 @@ class CommandLine {
   }
 
   CLI::App& app_;
+  std::map<std::string, CLI::App*> takes_job_;
   int exit_code_ = kBadUsage;
-  commands::FileArguments file_;
+  commands::JobArguments file_;
   commands::Target target_;
   std::vector<std::string> words_;
   std::vector<int> ranks_;
@@ -141,7 +167,7 @@ int dispatch(int argc, char** argv) {
   app.require_subcommand(0, 1);
   CommandLine commands(app);
   try {
-    app.parse(argc, argv);
+    commands.parse({argv + 1, argv + argc});
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }

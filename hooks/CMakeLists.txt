@@ -1,6 +1,7 @@
 # What the daemon and its workers must agree on: no libtorch.
 add_library(ddpd_catalog STATIC
-  catalog/plan.cpp switching/chair.cpp switching/follower.cpp switching/voter.cpp)
+  catalog/plan.cpp switching/chair.cpp switching/far_follower.cpp switching/follower.cpp
+  switching/voter.cpp)
 set_target_properties(ddpd_catalog PROPERTIES UNITY_BUILD ON)
 
 # Kernels, the shared-memory transport and the algorithms on top of a Transport: no libtorch.
@@ -53,3 +54,8 @@ ddpd_use_torch(ddpd_server)
 target_link_libraries(ddpd_server PRIVATE ddpd_hooks ddpd_tables)
 set_target_properties(ddpd_server PROPERTIES
   OUTPUT_NAME server RUNTIME_OUTPUT_DIRECTORY ${DDPD_PRIVATE_DIR})
+
+add_executable(ddpd_courier courier/main.cpp)
+ddpd_use_torch(ddpd_courier)
+set_target_properties(ddpd_courier PROPERTIES
+  OUTPUT_NAME courier RUNTIME_OUTPUT_DIRECTORY ${DDPD_PRIVATE_DIR})

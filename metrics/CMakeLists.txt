@@ -10,9 +10,16 @@ find_path(DDPD_HTTPLIB_INCLUDE httplib.h REQUIRED)
 
 add_library(ddpd_export STATIC
   export/distribution.cpp export/http_endpoint.cpp export/job_metrics.cpp
-  export/measurements.cpp export/region_reader.cpp export/scrape.cpp)
+  export/measurements.cpp export/push.cpp export/region_reader.cpp export/scrape.cpp)
 target_include_directories(ddpd_export SYSTEM PRIVATE ${DDPD_HTTPLIB_INCLUDE})
 target_compile_definitions(ddpd_export PRIVATE DDPD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(ddpd_export PUBLIC ddpd_common PRIVATE prometheus-cpp::core Threads::Threads)
+target_link_libraries(ddpd_export PUBLIC ddpd_common PRIVATE prometheus-cpp::core Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(ddpd_export PROPERTIES UNITY_BUILD ON)
 set_source_files_properties(export/http_endpoint.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+if(TARGET prometheus-cpp::push)
+  add_library(ddpd_pusher MODULE export/pusher.cpp)
+  target_link_libraries(ddpd_pusher PRIVATE prometheus-cpp::push CURL::libcurl)
+  set_target_properties(ddpd_pusher PROPERTIES
+    PREFIX "" OUTPUT_NAME pusher LIBRARY_OUTPUT_DIRECTORY ${DDPD_PRIVATE_DIR})
+endif()

@@ -13,21 +13,27 @@ function(ddpd_add_test name)
 endfunction()
 
 ddpd_add_test(config_test
-  SOURCES common/text_test.cpp config/daemon_reader_test.cpp
+  SOURCES common/node_list_test.cpp common/text_test.cpp config/daemon_reader_test.cpp
           config/job_reader_test.cpp config/values_test.cpp
           worker/placement_test.cpp ../worker/placement.cpp
   LIBRARIES ddpd_config)
 ddpd_add_test(daemon_test
-  SOURCES daemon/line_splitter_test.cpp daemon/outbox_test.cpp daemon/slots_test.cpp
-          daemon/supervisor_test.cpp
+  SOURCES daemon/leader_test.cpp daemon/line_splitter_test.cpp daemon/numa_test.cpp
+          daemon/outbox_test.cpp daemon/slots_test.cpp daemon/supervisor_test.cpp
   LIBRARIES ddpd_logic)
 ddpd_add_test(hooks_test
-  SOURCES hooks/compressors_test.cpp hooks/kernels_test.cpp hooks/shm_transport_test.cpp
-          hooks/sparse_rows_test.cpp hooks/switching_test.cpp hooks/table_test.cpp
+  SOURCES hooks/compressors_test.cpp hooks/far_follower_test.cpp hooks/kernels_test.cpp
+          hooks/shm_transport_test.cpp hooks/sparse_rows_test.cpp hooks/switching_test.cpp
+          hooks/table_test.cpp
   LIBRARIES ddpd_catalog ddpd_tables)
 ddpd_add_test(metrics_test
   SOURCES metrics/distribution_test.cpp metrics/recorder_test.cpp
   LIBRARIES ddpd_export ddpd_record_objects)
+
+add_executable(expand_nodes common/expand_nodes.cpp)
+target_link_libraries(expand_nodes PRIVATE ddpd_common)
+set_target_properties(expand_nodes PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_dependencies(tests expand_nodes)
 
 if(DDPD_TORCH)
   # A worker, which e2e/test_cpp_worker.py runs under the daemon.

@@ -1,9 +1,9 @@
 # Python loads it through ctypes, beside a torch that may bring another libstdc++.
-add_library(ddpd_placement SHARED placement.cpp)
+add_library(ddpd_placement SHARED placement.cpp ../common/node_list.cpp)
 target_link_options(ddpd_placement PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
 
 set(python_files
-  startup/sitecustomize.py ddpd/__init__.py ddpd/_attach.py ddpd/_collectives.py
+  courier.py startup/sitecustomize.py ddpd/__init__.py ddpd/_attach.py ddpd/_collectives.py
   ddpd/_distributed.py ddpd/_hooks.py ddpd/_python_hook.py ddpd/_recorder.py
   ddpd/_rendezvous.py ddpd/py.typed)
 foreach(file IN LISTS python_files)

@@ -7,6 +7,8 @@
 #include <filesystem>
 #include <stdexcept>
 
+#include "common/node_list.hpp"
+
 namespace ddpd {
 namespace {
 
@@ -75,6 +77,12 @@ std::optional<std::string> scratch_folder(const Source& env) {
   return std::nullopt;
 }
 
+std::string first_host(const std::string& node_list) {
+  const auto hosts = expand_node_list(node_list);
+  if (!hosts) fail("cannot read the node list \"" + node_list + "\"");
+  return hosts->front();
+}
+
 void add_master(const Source& env, std::optional<int> port, bool ranks_were_given,
                 Environment& result) {
   if (env.has("MASTER_ADDR") || !(env.in_step() || ranks_were_given)) {
@@ -123,24 +131,6 @@ Environment place(const Environment& environment, std::optional<int> port,
   if (position.world_size > 1) add_master(env, port, given.has_value(), result);
   if (const auto scratch = scratch_folder(env)) result["TMPDIR"] = *scratch;
   return result;
-}
-
-std::string first_host(const std::string& node_list) {
-  const std::string problem = "cannot read the node list \"" + node_list + "\"";
-  std::string host;
-  for (size_t at = 0; at < node_list.size() && node_list[at] != ','; ++at) {
-    if (node_list[at] != '[') {
-      host += node_list[at];
-      continue;
-    }
-    const size_t digits = node_list.find_first_not_of("0123456789", at + 1);
-    const size_t close = node_list.find(']', at);
-    if (close == std::string::npos || digits == at + 1) fail(problem);
-    host += node_list.substr(at + 1, digits - at - 1);
-    at = close;
-  }
-  if (host.empty() || host.find(']') != std::string::npos) fail(problem);
-  return host;
 }
 
 }  // namespace ddpd

@@ -18,9 +18,6 @@ struct RankAndWorldSize {
 Environment place(const Environment& environment, std::optional<int> port,
                   std::optional<RankAndWorldSize> given);
 
-/// "gpu001" of "gpu[001-003,007],login".
-std::string first_host(const std::string& node_list);
-
 }  // namespace ddpd
 
 /// place() for Python. A negative port and `has_rank` = 0 stand for none. Writes NAME=value words,

@@ -3,19 +3,10 @@
 #include <filesystem>
 #include <optional>
 
-#include "config/job_reader.hpp"
+#include "daemon/commands/job_arguments.hpp"
 
 // What the command line does. Each returns the exit code, or throws: UsageError for exit code 2.
 namespace ddpd::commands {
-
-/// A file, and its --set.
-struct FileArguments {
-  std::filesystem::path file;
-  std::vector<std::string> overrides;
-
-  config::NodePtr document() const { return config::load_with_overrides(file, overrides); }
-  JobSpec job() const { return config::read_job(document(), {file.stem()}); }
-};
 
 /// Which daemon and job a client means. Either is empty if it was left out.
 struct Target {
@@ -23,14 +14,14 @@ struct Target {
   std::string job;
 };
 
-int run(const FileArguments& arguments, const std::string& socket);
-int serve(const FileArguments& arguments);
+int run(const JobArguments& arguments, const std::string& socket);
+int serve(const JobArguments& arguments);
 
-int check(const FileArguments& arguments);
+int check(const JobArguments& arguments);
 int hooks();
 int report(const std::filesystem::path& folder, bool as_json);
 
-int submit(const FileArguments& arguments, const std::string& socket, bool waits);
+int submit(const JobArguments& arguments, const std::string& socket, bool waits);
 int stop(const Target& target, bool kills);
 int switch_hook(const Target& target, const std::string& hook, const std::string& timeout);
 int reload(const Target& target);

@@ -11,8 +11,8 @@
 #include "common/usage_error.hpp"
 #include "config/daemon_reader.hpp"
 #include "config/hook_reader.hpp"
+#include "daemon/cluster/site.hpp"
 #include "daemon/commands/commands.hpp"
-#include "daemon/launch/worker_launch.hpp"
 #include "daemon/report/report.hpp"
 #include "daemon/service/jobs_folder.hpp"
 
@@ -47,9 +47,41 @@ int check_daemon(const DaemonSpec& daemon) {
   });
 }
 
-int check_job(const JobSpec& job) {
-  require_single_task(current_environment());
+std::string describe_ranks(const JobSpec& job, const Site& site) {
   const int workers = job.workers_per_node;
+  if (site.has_task_per_worker)
+    return fmt::format("{} for this task, one of {} on this node", site.rank, site.tasks);
+  if (site.nodes > 1)
+    return fmt::format("{} on this node, after those of the nodes before it", workers);
+  return fmt::format("0{} on this node (world size {})",
+                     workers > 1 ? fmt::format("-{}", workers - 1) : "", workers);
+}
+
+std::string describe_nodes(const JobSpec& job, const Site& site) {
+  if (site.nodes == 1) return "1";
+  return fmt::format(
+      "{}, of which this is {}; they meet at {} as {}; timeout={} lost_after={}", site.nodes,
+      site.node ? fmt::format("node {}", *site.node) : "whichever the rendezvous says",
+      Address{site.host, site.ports.front()}.text(), in_quotes(site.id),
+      exact(job.rendezvous.timeout), exact(job.rendezvous.lost_after));
+}
+
+std::string describe_master(const JobSpec& job, const Site& site) {
+  if (site.nodes > 1) return "node 0, on a free port for each attempt";
+  const Address master = master_of_one_node(job.rendezvous);
+  return master.port != 0 ? master.text() : master.host + ", on a free port for each attempt";
+}
+
+std::string describe_metrics(const MetricsSpec& metrics) {
+  std::string text = fmt::format("http://{}/metrics", metrics.listen.text());
+  if (metrics.per_bucket) text += " per_bucket=true";
+  if (!metrics.discovery_dir.empty()) text += " discovery_dir=" + metrics.discovery_dir.string();
+  if (metrics.linger > Duration()) text += " linger=" + exact(metrics.linger);
+  return metrics.push.empty() ? text : text + ", and pushed at the end";
+}
+
+int check_job(JobSpec job) {
+  const Site site = site_of(job, current_environment());
   std::vector<Row> rows{
       {"name:", job.name},
       {"command:", config::join_words(job.command)},
@@ -58,16 +90,18 @@ int check_job(const JobSpec& job) {
       // Names alone, since a value may be a secret.
       {"env:",
        job.env.empty() ? "(none)" : fmt::to_string(fmt::join(std::views::keys(job.env), ", "))},
-      {"ranks:", fmt::format("0{} on this node (world size {})",
-                             workers > 1 ? fmt::format("-{}", workers - 1) : "", workers)},
-      {"master:", fmt::format("{}, on a free port for each attempt", kMasterAddress)},
+      {"nodes:", describe_nodes(job, site)},
+      {"ranks:", describe_ranks(job, site)},
+      {"master:", describe_master(job, site)},
       {"backend:", job.backend},
       {"hook:", job.plan.describe()},
       {"script_hook:", job.plan.script_hook},
       {"restart:", fmt::format("max={} backoff={} standby={}", job.restart.max,
                                exact(job.restart.backoff), job.restart.standby)},
       {"stop_grace:", exact(job.stop_grace)},
-      {"metrics:", fmt::format("http://{}/metrics", job.metrics.listen.text())},
+      {"stall:", fmt::format("warn_after={} fail_after={}", exact_or_never(job.stall.warn_after),
+                             exact_or_never(job.stall.fail_after))},
+      {"metrics:", describe_metrics(job.metrics)},
       {"runs_dir:", job.runs_dir},
   };
   if (const auto warning = catalog::entry_of(job.plan.hook).warning; !warning.empty()) {
@@ -83,11 +117,11 @@ int print(const std::string& text) {
   return 0;
 }
 
-int check(const FileArguments& arguments) {
+int check(const JobArguments& arguments) {
   const config::NodePtr document = arguments.document();
   return config::describes_daemon(*document)
              ? check_daemon(config::read_daemon(document))
-             : check_job(config::read_job(document, {arguments.file.stem()}));
+             : check_job(config::read_job(document, arguments.defaults()));
 }
 
 int hooks() {

@@ -69,18 +69,12 @@ class RunTail {
   RunTail(const Json& job, std::vector<int> ranks)
       : folder_(job.at("run").get<std::string>()),
         attempt_(std::max(0, job.at("attempts").get<int>() - 1)),
-        workers_(job.at("workers")),
         ranks_(std::move(ranks)) {}
 
   void print_news() {
     while (true) {
       const bool has_next = exists(folder_.logs(attempt_ + 1));
-      for (int rank = 0; rank < workers_; ++rank) {
-        if (ranks_.empty() || std::ranges::find(ranks_, rank) != ranks_.end())
-          print_news_of({false, rank});
-      }
-      for (int server = 0; ranks_.empty() && exists(file_of({true, server})); ++server)
-        print_news_of({true, server});
+      for (const Member& member : members_with_logs()) print_news_of(member);
       if (!has_next) return;
       tails_.clear();
       std::fprintf(stderr, "ddpd: attempt %d\n", ++attempt_);
@@ -92,6 +86,27 @@ class RunTail {
     return folder_.logs(attempt_) / (member.stem() + ".log");
   }
 
+  // Of all nodes that share the folder.
+  std::vector<Member> members_with_logs() const {
+    std::set<std::pair<bool, int>> found;
+    std::error_code ignored;
+    for (const auto& entry : std::filesystem::directory_iterator(folder_.logs(attempt_), ignored)) {
+      const std::string stem = entry.path().stem();
+      const Member member{
+          stem.starts_with("server-"),
+          static_cast<int>(config::parse_integer(stem.substr(stem.find('-') + 1)).value_or(0))};
+      const bool is_wanted =
+          ranks_.empty() ||
+          (!member.is_server && std::ranges::find(ranks_, member.index) != ranks_.end());
+      if (is_wanted && entry.path() == file_of(member))
+        found.emplace(member.is_server, member.index);
+    }
+    std::vector<Member> members;
+    members.reserve(found.size());
+    for (const auto& [is_server, index] : found) members.push_back({is_server, index});
+    return members;
+  }
+
   void print_news_of(const Member& member) {
     tails_.try_emplace(member.stem(), file_of(member), "[" + member.name() + "] ")
         .first->second.print_news();
@@ -99,7 +114,6 @@ class RunTail {
 
   RunFolder folder_;
   int attempt_;
-  int workers_;
   std::vector<int> ranks_;
   std::map<std::string, LogTail> tails_;
 };
@@ -118,10 +132,10 @@ Json status_again(const control::Daemon& daemon, const Json& job) {
 
 int logs(const Target& target, bool follows, const std::vector<int>& ranks) {
   auto [daemon, job] = control::find_job(target.socket, target.job);
+  const int world_size = job.value("world_size", job.at("workers").get<int>());
   for (const int rank : ranks) {
-    if (rank < 0 || rank >= job.at("workers").get<int>())
-      throw UsageError("--rank must be from 0 to " +
-                       std::to_string(job.at("workers").get<int>() - 1));
+    if (rank < 0 || (rank >= world_size && job.value("state", "") != "waiting"))
+      throw UsageError("--rank must be from 0 to " + std::to_string(world_size - 1));
   }
   std::optional<RunTail> tail;
   while (true) {

@@ -57,14 +57,14 @@ int wait_for_end(const control::Daemon& service, Json job) {
 
 }  // namespace
 
-int submit(const FileArguments& arguments, const std::string& socket, bool waits) {
+int submit(const JobArguments& arguments, const std::string& socket, bool waits) {
   // A file can be a pipe, so it is read once. Its errors come before the lack of a service.
   const config::NodePtr document = arguments.document();
-  config::read_job(document, {arguments.file.stem()});
+  config::read_job(document, arguments.defaults());
   const control::Daemon service = find_service(socket);
   const JobSpec job = config::read_job(
       document,
-      {arguments.file.stem(), service.status.at("daemon").at("runs_dir").get<std::string>()});
+      {arguments.defaults().name, service.status.at("daemon").at("runs_dir").get<std::string>()});
   const Json accepted = service.ask({{"command", "submit"},
                                      {"yaml", config::to_yaml(job)},
                                      {"environment", environment_to_send()}},

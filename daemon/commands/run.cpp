@@ -7,6 +7,8 @@
 #include "daemon/control/frontage.hpp"
 #include "daemon/control/job_requests.hpp"
 #include "daemon/control/socket.hpp"
+#include "daemon/tasks/deputy.hpp"
+#include "daemon/tasks/fellow.hpp"
 
 namespace ddpd::commands {
 namespace {
@@ -14,24 +16,38 @@ namespace {
 // A daemon with one job.
 class Foreground {
  public:
-  Foreground(const FileArguments& arguments, const JobSpec& spec)
-      : as_read_(spec),
-        frontage_(services_, spec.metrics.listen,
+  Foreground(const JobArguments& arguments, JobSpec as_read, const JobSpec& placed,
+             const Site& site)
+      : as_read_(std::move(as_read)),
+        fellows_(tasks::Fellow::gather(placed, site)),
+        frontage_(services_, placed.metrics.listen,
                   {.stop =
                        [this](int signal) {
-                         job_.request_stop(signal);
+                         job_.request_stop(signal, /*got_it=*/true);
                          return as_read_.stop_grace;
                        },
                    .kill = [this] { job_.request_kill(); },
                    .notify = [this](int signal) { job_.notify(signal); },
                    .read =
                        [this, arguments] {
-                         return [this, again = arguments.job()] { return apply(again); };
-                       }}),
-        job_(services_,
-             {spec, RunFolder::create(spec), current_environment(), spdlog::default_logger()},
+                         return [this, again = arguments.job(false)] { return apply(again); };
+                       }},
+                  placed.stop_signals),
+        job_(services_, setting_of(placed, site),
              {.on_change = [this] { tell_systemd(); },
-              .on_end = [this] { services_.loop.stop(); }}) {}
+              .on_end = [this] { services_.loop.stop(); }}) {
+    for (const auto& fellow : fellows_) {
+      fellow->listen(
+          services_.loop,
+          {.on_stop_signal = [this](int signal) { job_.request_stop(signal, /*got_it=*/true); },
+           .on_lost =
+               [this, rank = fellow->introduction().rank] {
+                 spdlog::error("the ddpd of rank {}'s task has gone, so the job cannot restart",
+                               rank);
+                 job_.forbid_restarts();
+               }});
+    }
+  }
 
   int run(const std::string& socket) {
     try {
@@ -45,16 +61,27 @@ class Foreground {
                    printable(error.what()));
     }
     const Address address = frontage_.metrics_address();
-    frontage_.metrics().put(as_read_.name, job_.metrics_source());
+    frontage_.metrics().put(as_read_.name, job_.scrape_source());
     frontage_.note_configuration({});
     spdlog::info("starting {}; metrics at http://{}/metrics", job_.describe(), address.text());
     job_.start(address);
     frontage_.systemd().ready();
     services_.loop.run();
-    return job_.record().exit_code.value_or(1);
+    const int exit_code = job_.record().exit_code.value_or(1);
+    for (const auto& fellow : fellows_) fellow->dismiss(exit_code);
+    return exit_code;
   }
 
  private:
+  JobSetting setting_of(const JobSpec& spec, const Site& site) const {
+    JobSetting setting = JobSetting::prepare(spec, site, current_environment());
+    if (site.has_task_per_worker) setting.tasks.push_back({site.rank, setting.inherited});
+    for (const auto& fellow : fellows_)
+      setting.tasks.push_back(
+          {fellow->introduction().rank, fellow->introduction().environment, fellow.get()});
+    return setting;
+  }
+
   void answer(const Json& request, const control::Reply& reply) {
     const std::string command = request.at("command");
     const std::string name = request.value("job", "");
@@ -81,7 +108,7 @@ class Foreground {
   std::vector<std::string> apply(JobSpec again) {
     if (again.plan.encode() != as_read_.plan.encode()) {
       job_.switch_hook(again.plan, std::nullopt,
-                       [this, plan = again.plan](const HookSwitch::Outcome& outcome) {
+                       [this, plan = again.plan](const Switcher::Outcome& outcome) {
                          if (outcome.is_refused)
                            frontage_.note_configuration({"the file's hook is not in force"});
                          if (outcome.refusal.empty()) as_read_.plan = plan;
@@ -94,11 +121,12 @@ class Foreground {
 
   void tell_systemd() {
     frontage_.systemd().status(
-        fmt::format("{}, attempt {}", job_.describe(), job_.record().attempts - 1));
+        fmt::format("{}, attempt {}", job_.describe(), std::max(0, job_.record().attempts - 1)));
   }
 
   JobSpec as_read_;
   Services services_;
+  std::vector<std::unique_ptr<tasks::Fellow>> fellows_;
   Frontage frontage_;
   Job job_;
   std::optional<control::Server> control_;
@@ -106,10 +134,14 @@ class Foreground {
 
 }  // namespace
 
-int run(const FileArguments& arguments, const std::string& socket) {
-  const JobSpec spec = arguments.job();
-  require_single_task(current_environment());
-  return Foreground(arguments, spec).run(socket);
+int run(const JobArguments& arguments, const std::string& socket) {
+  // Until there are handlers. Waiting for the node's other tasks can take a while.
+  for (const int signal : {SIGUSR1, SIGUSR2}) std::signal(signal, SIG_IGN);
+  const JobSpec as_read = arguments.job();
+  JobSpec placed = as_read;
+  const Site site = site_of(placed, current_environment());
+  if (site.task > 0) return tasks::serve_first_task(placed, site);
+  return Foreground(arguments, as_read, placed, site).run(socket);
 }
 
 }  // namespace ddpd::commands

@@ -4,8 +4,10 @@
 
 namespace ddpd::commands {
 
-int serve(const FileArguments& arguments) {
-  Service([arguments] { return config::read_daemon(arguments.document()); }).run();
+int serve(const JobArguments& arguments) {
+  Service([arguments] {
+    return config::read_daemon(config::load_with_overrides(arguments.file, arguments.overrides));
+  }).run();
   return 0;
 }
 

@@ -68,7 +68,7 @@ Json Daemon::status_of(const Json& job) const {
 }
 
 bool has_ended(const Json& job_status) {
-  constexpr std::array kLive{"queued", "running", "restarting", "stopping"};
+  constexpr std::array kLive{"queued", "waiting", "running", "restarting", "stopping"};
   return std::ranges::find(kLive, job_status.at("state").get<std::string>()) == kLive.end();
 }
 

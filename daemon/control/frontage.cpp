@@ -33,7 +33,8 @@ bool has_terminal() {
 
 }  // namespace
 
-Frontage::Frontage(Services& services, const Address& listen, Actions actions)
+Frontage::Frontage(Services& services, const Address& listen, Actions actions,
+                   std::set<int> stop_signals)
     : actions_(std::move(actions)),
       heartbeat_(services.loop),
       endpoint_(listen, {[metrics = metrics_] { return metrics->scrape(); }, heartbeat_.probe()}),
@@ -48,11 +49,15 @@ Frontage::Frontage(Services& services, const Address& listen, Actions actions)
   if (!endpoint_.refusal().empty())
     spdlog::warn("cannot listen on {}: {}; using port {} instead", listen.text(),
                  endpoint_.refusal(), endpoint_.address().port);
-  for (const int signal : {SIGINT, SIGTERM, SIGQUIT})
+  stop_signals.insert({SIGINT, SIGTERM, SIGQUIT});
+  for (const int signal : stop_signals)
     handlers_.emplace_back(services.loop, signal, [this, signal] { on_stop_signal(signal); });
-  for (const int signal : {SIGUSR1, SIGUSR2})
-    handlers_.emplace_back(services.loop, signal, [this, signal] { actions_.notify(signal); });
-  handlers_.emplace_back(services.loop, SIGHUP, [this] { on_hangup(); });
+  for (const int signal : {SIGUSR1, SIGUSR2}) {
+    if (!stop_signals.contains(signal))
+      handlers_.emplace_back(services.loop, signal, [this, signal] { actions_.notify(signal); });
+  }
+  if (!stop_signals.contains(SIGHUP))
+    handlers_.emplace_back(services.loop, SIGHUP, [this] { on_hangup(); });
 }
 
 Address Frontage::metrics_address() const { return reachable(endpoint_.address()); }

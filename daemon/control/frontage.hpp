@@ -27,8 +27,9 @@ class Frontage {
     std::function<Apply()> read;
   };
 
-  /// Throws UsageError.
-  Frontage(Services& services, const Address& listen, Actions actions);
+  /// INT, TERM and QUIT stop it, and so do `stop_signals`. Throws UsageError.
+  Frontage(Services& services, const Address& listen, Actions actions,
+           std::set<int> stop_signals = {});
 
   /// As other hosts would name it.
   Address metrics_address() const;

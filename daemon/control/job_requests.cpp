@@ -41,11 +41,14 @@ Json live_status(const Job& job, bool with_ranks) {
                  {"hook", spec.plan.hook},
                  {"hook_options", spec.plan.options},
                  {"workers", spec.workers_per_node},
+                 {"world_size", job.record().world_size},
+                 {"nodes", job.record().nodes},
+                 {"node", job.share().node},
                  {"attempts", job.record().attempts},
                  {"exit_code", nullptr},
                  {"seconds", job.seconds()},
                  {"stop_grace", in_seconds(spec.stop_grace)},
-                 {"run", job.folder().root().string()}};
+                 {"run", job.folder() ? Json(job.folder().root().string()) : Json()}};
   if (!with_ranks) return status;
   Json& ranks = status["ranks"] = Json::array();
   const JobSnapshot snapshot = job.metrics_source()();
@@ -67,7 +70,7 @@ void stop(Job& job, const Json& request, const Reply& reply) {
 void switch_hook(Job& job, const Json& request, const Reply& reply) {
   const Plan plan = config::parse_hook(request.at("hook").get<std::string>());
   const double timeout = std::clamp(request.value("timeout", 60.0), 0.0, 1e9);
-  job.switch_hook(plan, from_seconds(timeout), [reply, plan](const HookSwitch::Outcome& outcome) {
+  job.switch_hook(plan, from_seconds(timeout), [reply, plan](const Switcher::Outcome& outcome) {
     if (outcome.refusal.empty()) {
       reply.send({{"message", outcome.describe(plan)},
                   {"step", outcome.step ? Json(*outcome.step) : Json()}});

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include "common/text.hpp"
+#include "daemon/job/this_host.hpp"
 #include "daemon/report/report.hpp"
 
 namespace ddpd {
@@ -23,17 +24,18 @@ struct Pipe {
   UniqueFd writing;
 };
 
+std::string prefix_of(const JobSpec& job, const Member& member) {
+  if (member.is_server) return "[" + member.name() + "] ";
+  std::string prefix = replaced(job.console.prefix, "${rank}", std::to_string(member.index));
+  prefix = replaced(std::move(prefix), "${local_rank}", std::to_string(member.local));
+  return replaced(replaced(std::move(prefix), "${hostname}", host_name()), "${role_name}",
+                  job.role);
+}
+
 }  // namespace
 
-Attempt::Attempt(const Context& context, int number)
-    : job_(context),
-      facts_{.inherited = job_.setting.inherited,
-             .python_path = {job_.services.layout.startup(), job_.services.layout.python()},
-             .server_program = job_.services.layout.server(),
-             .run_id = job_.setting.folder.id(),
-             .log_folder = job_.setting.folder.logs(number),
-             .attempt = number},
-      processes_(job_.members.size()) {}
+Attempt::Attempt(const Context& context, int number, Meeting meeting)
+    : job_(context), facts_{number, std::move(meeting)}, processes_(job_.members.size()) {}
 
 void Attempt::stand_by() {
   try {
@@ -49,9 +51,10 @@ void Attempt::start(size_t process) {
   Process& entry = processes_[process];
   const Member& member = job_.members[process];
   entry.is_started = true;
-  entry.output =
-      std::make_unique<WorkerOutput>(job_.services.loop, job_.sinks, "[" + member.name() + "] ",
-                                     facts_.log_folder / (member.stem() + ".log"));
+  entry.output = std::make_unique<WorkerOutput>(
+      job_.services.loop, job_.sinks, prefix_of(job_.setting.spec, member),
+      member.is_server ? 3 : job_.setting.spec.console.streams_shown(member.local),
+      job_.setting.folder.logs(number()) / (member.stem() + ".log"));
   try {
     if (entry.has_lost_standby || (entry.release && ::write(entry.release.get(), "+", 1) != 1))
       entry.kept.reset();
@@ -74,13 +77,20 @@ void Attempt::start(size_t process) {
   }
 }
 
-void Attempt::spawn(size_t process, bool stands_by) {
-  if (!shared_) {
-    shared_ = std::make_unique<Shared>(job_.setting.spec.workers_per_node);
-    facts_.master_port = shared_->master_port.number();
-    facts_.server_port = shared_->server_port.number();
-    facts_.board_address = shared_->board.address(keeper::kBoardFd);
+void Attempt::make_shared() {
+  const JobSetting& setting = job_.setting;
+  auto shared = std::make_unique<Shared>(setting.spec.workers_per_node, setting.site.nodes > 1);
+  facts_.board_address = shared->board.address(keeper::kBoardFd);
+  if (setting.site.nodes == 1) {
+    const auto [host, port] = master_of_one_node(setting.spec.rendezvous);
+    facts_.meeting = {host, port != 0 ? port : shared->ports.emplace_back().number(), kLoopback,
+                      shared->ports.emplace_back().number()};
   }
+  shared_ = std::move(shared);
+}
+
+void Attempt::spawn(size_t process, bool stands_by) {
+  if (!shared_) make_shared();
   Process& entry = processes_[process];
   const Member& member = job_.members[process];
   entry.region = std::make_unique<RegionReader>();
@@ -103,9 +113,10 @@ void Attempt::spawn(size_t process, bool stands_by) {
           },
       .on_exit = [this, process](int status, Time at) { on_exit(process, status, at); },
       .on_gone = [this, process] { on_gone(process); }};
+  Starter* task = job_.setting.tasks.empty() ? nullptr : job_.setting.tasks[member.local].starter;
   entry.kept = std::make_unique<KeptProcess>(
-      job_.services.loop, job_.services.children,
-      launch_of(job_.setting.spec, facts_, member,
+      job_.services.loop, task != nullptr ? *task : job_.services.children,
+      launch_of(job_.setting, job_.services.layout, facts_, member,
                 entry.region->memory().address(keeper::kRegionFd), stands_by),
       member.label(), std::move(descriptors), std::move(listener));
   entry.streams = {std::move(out.reading), std::move(err.reading)};

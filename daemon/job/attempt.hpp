@@ -26,9 +26,11 @@ class Attempt {
     std::function<void(size_t process)> on_gone;  // its descendants have ended too
   };
 
-  Attempt(const Context& context, int number);
+  /// On one node there is no `meeting`, and the attempt finds ports itself.
+  Attempt(const Context& context, int number, Meeting meeting);
 
   int number() const { return facts_.attempt; }
+  const Meeting& meeting() const { return facts_.meeting; }
 
   /// Starts all members ahead of time. Workers stop short of their script, and nothing is heard or
   /// counted of any until start().
@@ -55,11 +57,10 @@ class Attempt {
 
  private:
   struct Shared {
-    explicit Shared(size_t workers)
-        : chair(*static_cast<switching::Board*>(board.data()), workers) {}
+    Shared(size_t workers, bool is_one_of_many)
+        : chair(*static_cast<switching::Board*>(board.data()), workers, is_one_of_many) {}
 
-    ReservedPort master_port;
-    ReservedPort server_port;
+    std::deque<ReservedPort> ports;
     SealedMemory board{"ddpd-board", sizeof(switching::Board)};
     switching::Chair chair;
   };
@@ -79,6 +80,7 @@ class Attempt {
     UniqueFd release;
   };
 
+  void make_shared();
   void spawn(size_t process, bool stands_by);
   void on_start(size_t process, pid_t pid);
   void on_exit(size_t process, int wait_status, Time at);

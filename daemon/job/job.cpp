@@ -3,8 +3,9 @@
 #include <fmt/ranges.h>
 
 #include "common/text.hpp"
+#include "daemon/cluster/network.hpp"
+#include "daemon/job/near_switcher.hpp"
 #include "daemon/job/this_host.hpp"
-#include "daemon/report/findings.hpp"
 #include "daemon/report/report.hpp"
 #include "hooks/catalog/catalog.hpp"
 
@@ -17,14 +18,17 @@ constexpr std::chrono::seconds kSaveEvery{10};
 constexpr std::chrono::seconds kDiskPatience{10};
 constexpr std::chrono::seconds kStandbyAtLatest{10};
 
+// How long after the daemon a keeper may get a signal that SLURM sends to every process.
+constexpr int32_t kSignalSpreadMs = 300;
+
 Supervisor::Policy policy_of(const JobSetting& setting) {
   const JobSpec& spec = setting.spec;
   return {.workers = static_cast<size_t>(spec.workers_per_node),
-          .servers = static_cast<size_t>(spec.plan.servers()),
           .max_restarts = spec.restart.max,
           .backoff = spec.restart.backoff,
           .stop_grace = spec.stop_grace,
-          .first_attempt = setting.earlier.attempts};
+          .first_attempt = setting.earlier.attempts,
+          .is_led = setting.site.nodes > 1};
 }
 
 }  // namespace
@@ -34,11 +38,12 @@ Job::Job(Services& services, JobSetting setting, Listener listener)
       listener_(std::move(listener)),
       sinks_{setting_.shows_output ? &services.console : nullptr, disk_, setting_.rotation},
       writer_(setting_, sinks_, services.janitor),
-      record_{spec().name, spec().plan.hook, spec().workers_per_node},
-      members_(members_of(spec())),
-      supervised_(members_.size()),
-      metrics_(
-          std::make_shared<JobMetrics>(JobFacts{record_.name, record_.hook, record_.world_size})),
+      record_{spec().name, spec().plan.hook, spec().workers_per_node, setting_.site.nodes,
+              setting_.earlier.attempts},
+      metrics_(std::make_shared<JobMetrics>(JobFacts{.name = record_.name,
+                                                     .hook = record_.hook,
+                                                     .world_size = record_.world_size,
+                                                     .slurm_job = setting_.site.slurm_job})),
       context_{services,
                setting_,
                members_,
@@ -50,53 +55,103 @@ Job::Job(Services& services, JobSetting setting, Listener listener)
                  if (process < supervised_) supervisor_.on_gone(process);
                }},
       supervisor_(policy_of(setting_), *this),
-      switch_(context_,
-              {.chair = [this] { return supervisor_.is_running() ? attempt_->chair() : nullptr; },
-               .obstacle = [this](const Plan& plan) { return obstacle_to(plan); },
-               .has_servers = [this](const Plan& plan) { return has_servers(plan); },
-               .on_agreed = [this](const Plan& plan) { take_hook(plan); },
-               .on_finished = [this] { trial_over_.once({}); }}),
       errands_(services.loop),
       alarm_(services.loop, [this] { supervisor_.on_time(); }),
       save_(services.loop, [this] { writer_.save_metrics(metrics_source()); }),
       standby_due_(services.loop, [this] { start_standby_when_due(); }),
       trial_over_(services.loop,
                   [this] {
-                    if (!switch_.is_busy()) drop_servers_on_trial();
+                    if (!switcher_->is_busy()) drop_servers_on_trial();
                   }),
+      winding_up_(services.loop, [this] { wind_up(); }),
       disk_patience_(services.loop, [this] {
         if (disk_.stuck_for() >= kDiskPatience) end();
       }) {
-  for (const Member& member : members_) metrics_->add(member.label());
+  if (record_.nodes == 1) switcher_ = std::make_unique<NearSwitcher>(context_, switchers_world());
 }
 
 void Job::start(const Address& metrics_address) {
-  writer_.job_started(record_, host_name());
-  writer_.publish_target(metrics_address);
+  metrics_address_ = metrics_address;
+  if (!spec().metrics.discovery_dir.empty() && is_loopback(metrics_address.host))
+    log().warn(
+        "metrics.listen is loopback, so only this host can scrape the target in "
+        "metrics.discovery_dir");
   warn_of_hook();
-  supervisor_.start();
+  if (record_.nodes > 1) {
+    join_nodes();
+  } else {
+    settle_in();
+    supervisor_.start();
+  }
+}
+
+// Once its folder and its share of the ranks are known.
+void Job::settle_in() {
+  record_.world_size = share().world_size;
+  metrics_->update([this](JobFacts& facts) { facts.world_size = record_.world_size; });
+  writer_.job_started(record_, host_name());
+  writer_.publish_target(metrics_address_, host_name());
+  add_members(spec().plan);
   save_.every(kSaveEvery);
 }
 
-void Job::notify(int signal) {
-  for (int rank = 0; attempt_ && rank < spec().workers_per_node; ++rank)
-    attempt_->send(rank, {Order::Kind::kNotify, signal});
+void Job::request_stop(int signal, bool got_it) {
+  linger_until_ = Time();
+  if (record_.exit_code) return;
+  if (got_it && !setting_.site.slurm_job.empty()) signal_patience_ms_ = kSignalSpreadMs;
+  if (membership_) {
+    pass_on_stop(signal, got_it);
+  } else {
+    supervisor_.request_stop(signal);
+  }
 }
 
-void Job::switch_hook(Plan plan, std::optional<Duration> timeout, HookSwitch::Done done) {
-  plan.script_hook = spec().plan.script_hook;
+void Job::request_kill() {
+  request_stop(SIGKILL);
+  if (!record_.exit_code) supervisor_.request_kill();
+}
+
+void Job::step_out(int signal) {
+  is_stepping_out_ = true;
+  request_stop(signal, /*got_it=*/true);
+}
+
+void Job::forbid_restarts() {
+  may_restart_ = false;
+  supervisor_.forbid_restarts();
+}
+
+void Job::notify(int signal) {
+  const int32_t patience_ms = setting_.site.slurm_job.empty() ? 0 : kSignalSpreadMs;
+  for (int rank = 0; attempt_ && rank < spec().workers_per_node; ++rank)
+    attempt_->send(rank, {Order::Kind::kNotify, signal, patience_ms});
+}
+
+void Job::switch_hook(Plan plan, std::optional<Duration> timeout, Switcher::Done done) {
   record_.exit_code ? done({"the job has ended"})
-                    : switch_.request(std::move(plan), timeout, std::move(done));
+                    : switcher_->request(std::move(plan), timeout, std::move(done));
 }
 
 std::string Job::describe() const {
-  return fmt::format("job {}: {} worker{}, hook {}", in_quotes(record_.name), record_.world_size,
-                     record_.world_size == 1 ? "" : "s", record_.hook);
+  const int workers = spec().workers_per_node;
+  return fmt::format(
+      "job {}: {} worker{}{}, hook {}", in_quotes(record_.name), workers, workers == 1 ? "" : "s",
+      record_.nodes > 1 ? fmt::format(" on this node of {}", record_.nodes) : "", record_.hook);
 }
 
 std::string_view Job::activity() const {
   if (supervisor_.is_running()) return "running";
+  if (record_.exit_code || supervisor_.stop_signal() != 0) return "stopping";
+  if (members_.empty() || (membership_ && !supervisor_.has_attempt())) return "waiting";
   return supervisor_.may_restart() ? "restarting" : "stopping";
+}
+
+std::function<JobSnapshot()> Job::scrape_source() const {
+  return [source = metrics_source(), is_end_scraped = is_end_scraped_] {
+    JobSnapshot snapshot = source();
+    if (snapshot.facts.exit_code) *is_end_scraped = true;
+    return snapshot;
+  };
 }
 
 std::function<JobSnapshot()> Job::metrics_source() const {
@@ -122,7 +177,13 @@ void Job::launch(int attempt) {
   writer_.attempt_started(attempt);
   launched_at_ = now();
   plan_before_switch_.reset();
-  attempt_ = standby_ ? std::move(standby_) : std::make_unique<Attempt>(context_, attempt);
+  failed_on_trial_.reset();
+  signal_patience_ms_ = 0;
+  if (standby_ && membership_ &&
+      (standby_->number() != attempt || standby_->meeting() != meetings_[0]))
+    standby_.reset();
+  attempt_ =
+      standby_ ? std::move(standby_) : std::make_unique<Attempt>(context_, attempt, meetings_[0]);
   for (size_t i = 0; i < members_.size(); ++i) attempt_->start(i);
   out_of_memory_kills_ = out_of_memory_kills();
   renew_standby();
@@ -130,7 +191,7 @@ void Job::launch(int attempt) {
 }
 
 void Job::stop(size_t process, int signal) {
-  attempt_->send(process, {Order::Kind::kStop, signal});
+  attempt_->send(process, {Order::Kind::kStop, signal, signal_patience_ms_});
 }
 
 void Job::kill(size_t process) { attempt_->send(process, {Order::Kind::kKill}); }
@@ -141,9 +202,11 @@ std::optional<Time> Job::announced_failure(size_t process) {
 
 void Job::on_exit(size_t process, const Exit& exit) {
   // If the workers have agreed meanwhile, this makes the server one of the job's.
-  if (process >= supervised_)
-    switch_.leave_attempt(
-        fmt::format("{} ended with exit code {}", members_[process].name(), exit.status()), true);
+  if (process >= supervised_) {
+    switcher_->object(
+        fmt::format("{} ended with exit code {}", members_[process].name(), exit.status()));
+    if (membership_) failed_on_trial_ = {process, exit};  // the other nodes may agree yet
+  }
   if (process < supervised_) supervisor_.on_exit(process, exit);
 }
 
@@ -163,7 +226,7 @@ void Job::start_standby_when_due() {
     if (!pulse.has_stepped && now() < launched_at_ + kStandbyAtLatest) return;
   }
   standby_due_.cancel();
-  standby_ = std::make_unique<Attempt>(context_, record_.attempts);
+  standby_ = std::make_unique<Attempt>(context_, record_.attempts, meetings_[1]);
   standby_->stand_by();
 }
 
@@ -192,68 +255,47 @@ void Job::notice(Supervisor::Notice notice, const std::vector<size_t>& processes
   }
 }
 
+RootCause Job::root_cause_of(const Failure& failure) const {
+  const bool killed = failure.exit.status() == 128 + SIGKILL;
+  RootCause cause{.member = members_[failure.process],
+                  .node = share().node,
+                  .host = host_name(),
+                  .attempt = attempt_->number(),
+                  .exit_code = failure.exit.status(),
+                  .signal = failure.exit.signal,
+                  .hung = failure.hung,
+                  .out_of_memory = killed && out_of_memory_kills() > out_of_memory_kills_,
+                  .last_lines = attempt_->last_lines(failure.process)};
+  for (const size_t worker : failure.left_early) cause.left_early.push_back(members_[worker].index);
+  return cause;
+}
+
 void Job::attempt_failed(const Failure& cause, std::optional<Duration> restart_in) {
-  const bool killed = cause.exit.status() == 128 + SIGKILL;
-  const RootCause& root = record_.root_cause.emplace(
-      RootCause{.member = members_[cause.process],
-                .host = host_name(),
-                .attempt = attempt_->number(),
-                .exit_code = cause.exit.status(),
-                .signal = cause.exit.signal,
-                .hung = cause.hung,
-                .out_of_memory = killed && out_of_memory_kills() > out_of_memory_kills_,
-                .left_early = {cause.left_early.begin(), cause.left_early.end()},
-                .last_lines = attempt_->last_lines(cause.process)});
-  writer_.attempt_failed(root);
+  const bool undoes_switch = restart_in && blames_switch(cause);
+  note_failure(root_cause_of(cause), restart_in);
+  if (undoes_switch && plan_before_switch_) restore_hook(*plan_before_switch_);
+}
+
+void Job::note_failure(const RootCause& cause, std::optional<Duration> restart_in) {
+  record_.root_cause = cause;
+  writer_.attempt_failed(cause);
   if (!restart_in) return;
-  switch_.leave_attempt();
-  drop_servers_on_trial();
-  attempt_.reset();
-  log().error("{}", ddpd::describe(root));
-  undo_switch_if_at_fault(cause);
+  switcher_->leave_attempt("");
+  clear_attempt();
+  log().error("{}", ddpd::describe(cause));
   log().info("restart {} of {} in {}", record_.attempts, spec().restart.max, exact(*restart_in));
   if (const auto state = catalog::entry_of(record_.hook).lost_at_restart; !state.empty())
     log().warn("hook {} starts afresh: the restart loses its {}", record_.hook, state);
 }
 
-void Job::finished(const Supervisor::Outcome& outcome) {
-  switch_.leave_attempt("the job has ended");
+void Job::clear_attempt() {
   drop_servers_on_trial();
-  save_.cancel();
-  standby_due_.cancel();
-  standby_.reset();
   attempt_.reset();
-  record_.exit_code = outcome.exit_code;
-  record_.stop_signal = outcome.cause ? 0 : outcome.stop_signal;
-  record_.seconds = seconds();
-  metrics_->update([&outcome](JobFacts& facts) { facts.exit_code = outcome.exit_code; });
-  const JobSnapshot last = metrics_source()();
-  record_.workers = last.workers;
-  writer_.save_metrics(metrics_source());
-  writer_.job_ended(record_);
-
-  for (const std::string& finding : findings(last)) log().warn("{}", finding);
-  if (sinks_.console != nullptr) {
-    if (const std::string table = latency_table(record_); !table.empty())
-      sinks_.console->announce(STDOUT_FILENO, table);
-  }
-  if (outcome.cause && record_.root_cause) log().error("{}", ddpd::describe(*record_.root_cause));
-  log().info("{}; logs and metrics are in {}", describe_end(record_),
-             printable(folder().root().string()));
-
-  disk_patience_.every(std::chrono::seconds(1));
-  errands_.run_on(
-      disk_, 0, [] {},
-      [this](const std::string& /*error*/) {
-        if (disk_patience_.is_set()) end();
-      });
+  for (size_t process = 0; process < members_.size(); ++process) metrics_->retire(process);
 }
 
-void Job::end() {
-  disk_patience_.cancel();
-  for (const Callback& waiter : std::exchange(waiters_, {})) waiter();
-  const Callback on_end = listener_.on_end;
-  on_end();
+void Job::finished(const Supervisor::Outcome& outcome) {
+  finish(outcome.exit_code, outcome.cause ? 0 : outcome.stop_signal, outcome.cause.has_value());
 }
 
 }  // namespace ddpd

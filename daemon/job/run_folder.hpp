@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "config/job_spec.hpp"
 #include "daemon/report/run_record.hpp"
 
 namespace ddpd {
@@ -9,11 +10,21 @@ namespace ddpd {
 /// The paths of one run's files.
 class RunFolder {
  public:
-  explicit RunFolder(std::filesystem::path root) : root_(std::move(root)) {}
+  RunFolder() = default;
+  explicit RunFolder(std::filesystem::path root, int node = 0)
+      : root_(std::move(root)), node_(node) {}
+
+  explicit operator bool() const { return !root_.empty(); }
 
   /// Makes a new folder with the resolved job in it, and points `latest` at it. It blocks, and
   /// throws UsageError.
   static RunFolder create(const JobSpec& job);
+
+  // On several nodes, each makes the folder that node 0 has named, on a shared disk or its own.
+  static void require_room(const JobSpec& job);  // blocks, and throws UsageError
+  static std::string shared_id(const JobSpec& job);
+  static bool is_id(const std::string& text);
+  void make_shared(const JobSpec& job) const;  // blocks, and throws std::system_error
 
   /// Makes the folder ready for more attempts, and returns what it says of the earlier ones. It
   /// blocks. A folder that a crash or somebody's hand has damaged gives an empty record.
@@ -24,13 +35,15 @@ class RunFolder {
 
   const std::filesystem::path& root() const { return root_; }
   std::string id() const { return root_.filename(); }
-  std::filesystem::path node() const { return root_ / "node-0"; }
+  std::filesystem::path node() const { return root_ / ("node-" + std::to_string(node_)); }
+  int node_number() const { return node_; }
   std::filesystem::path logs(int attempt) const {
     return root_ / "logs" / ("attempt-" + std::to_string(attempt));
   }
 
  private:
   std::filesystem::path root_;
+  int node_ = 0;
 };
 
 }  // namespace ddpd

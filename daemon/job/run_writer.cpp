@@ -1,6 +1,9 @@
 #include "daemon/job/run_writer.hpp"
 
 #include <spdlog/spdlog.h>
+#include <sys/stat.h>
+
+#include <random>
 
 #include "common/files.hpp"
 #include "common/text.hpp"
@@ -30,23 +33,33 @@ struct RunWriter::Event {
 };
 
 RunWriter::RunWriter(const JobSetting& setting, const OutputSinks& sinks, Janitor& janitor)
-    : node_(setting.folder.node()),
-      disk_(sinks.disk),
+    : setting_(setting),
+      sinks_(sinks),
       janitor_(janitor),
-      events_(sinks.disk, Outbox::Lane::kReserved, node_ / kEventsFile, sinks.disk_dropped),
       started_(Clock::now() - from_seconds(setting.earlier.seconds)),
       earlier_(std::make_shared<std::vector<WorkerSnapshot>>(setting.earlier.workers)) {}
 
 RunWriter::~RunWriter() {
-  if (!has_ended_ || disk_.stuck_for() > std::chrono::seconds(1))
-    return;  // the file may be there still
-  janitor_.drop(draft_of(node_ / kTargetsFile));
-  janitor_.drop(node_ / kTargetsFile);
+  if (!has_withdrawn_ || sinks_.disk.stuck_for() > std::chrono::seconds(1))
+    return;  // the files may be there still
+  for (const auto& file : targets_) {
+    janitor_.drop(draft_of(file));
+    janitor_.drop(file);
+  }
 }
 
 void RunWriter::job_started(const RunRecord& run, const std::string& host) {
+  if (run.nodes > 1)
+    attempt([folder = setting_.folder, spec = setting_.spec] { folder.make_shared(spec); });
+  events_.emplace(sinks_.disk, Outbox::Lane::kReserved, setting_.folder.node() / kEventsFile,
+                  sinks_.disk_dropped);
   write({"job_started",
-         {{"name", run.name}, {"hook", run.hook}, {"world_size", run.world_size}, {"host", host}}});
+         {{"name", run.name},
+          {"hook", run.hook},
+          {"world_size", run.world_size},
+          {"nodes", run.nodes},
+          {"host", host},
+          {"slurm_job_id", setting_.site.slurm_job}}});
 }
 
 void RunWriter::attempt_started(int attempt) { write({"attempt_started", {{"attempt", attempt}}}); }
@@ -68,22 +81,38 @@ void RunWriter::hook_switched(const Plan& plan) {
 }
 
 void RunWriter::job_ended(const RunRecord& run) {
-  has_ended_ = true;
-  attempt([file = node_ / kTargetsFile] { std::filesystem::remove(file); });
-  write(
-      {"job_ended", {{"exit_code", run.exit_code.value_or(0)}, {"stop_signal", run.stop_signal}}});
+  write({"job_ended",
+         {{"exit_code", run.exit_code.value_or(0)},
+          {"stop_signal", run.stop_signal},
+          {"error", run.error}}});
 }
 
-void RunWriter::publish_target(const Address& address) {
-  const auto file = node_ / kTargetsFile;
-  janitor_.add(file);
-  janitor_.add(draft_of(file));
-  const Json group = {{"targets", Json::array({address.text()})}, {"labels", Json::object()}};
-  attempt([file, text = dump(Json::array({group}))] { write_atomically(file, text); });
+void RunWriter::publish_target(const Address& address, const std::string& host) {
+  const RunFolder& folder = setting_.folder;
+  targets_ = {folder.node() / kTargetsFile};
+  // Runs in different runs_dirs may have one name.
+  if (const auto& shared = setting_.spec.metrics.discovery_dir; !shared.empty())
+    targets_.push_back(shared / fmt::format("{}-node-{}-{:08x}.json", folder.id(),
+                                            folder.node_number(), std::random_device()()));
+  const Json group = {{"targets", Json::array({address.text()})}, {"labels", {{"host", host}}}};
+  for (const auto& file : targets_) {
+    janitor_.add(file);
+    janitor_.add(draft_of(file));
+    attempt([file, text = dump(Json::array({group}))] {
+      write_atomically(file, text);
+      ::chmod(file.c_str(), 0644);  // Prometheus is another user, whatever this one's umask
+    });
+  }
+}
+
+void RunWriter::withdraw_target() {
+  has_withdrawn_ = true;
+  for (const auto& file : targets_) attempt([file] { std::filesystem::remove(file); });
 }
 
 void RunWriter::save_metrics(std::function<JobSnapshot()> snapshot) {
-  attempt([node = node_, earlier = earlier_, snapshot = std::move(snapshot)] {
+  if (!events_) return;
+  attempt([node = setting_.folder.node(), earlier = earlier_, snapshot = std::move(snapshot)] {
     const JobSnapshot job = snapshot();
     write_atomically(
         node / kMeasurementsFile,
@@ -98,11 +127,11 @@ void RunWriter::write(const Event& event) {
                {"elapsed", elapsed()},
                {"event", event.name}};
   line.update(event.details);
-  events_.append(dump(line));
+  if (events_) events_->append(dump(line));
 }
 
 void RunWriter::attempt(std::function<void()> write) {
-  disk_.post(Outbox::Lane::kReserved, 0, [warned = warned_, write = std::move(write)] {
+  sinks_.disk.post(Outbox::Lane::kReserved, 0, [warned = warned_, write = std::move(write)] {
     try {
       write();
     } catch (const std::system_error& error) {

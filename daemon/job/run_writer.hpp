@@ -7,7 +7,8 @@
 
 namespace ddpd {
 
-/// Keeps the files in a run's node folder up to date, through the disk's Outbox.
+/// Keeps the files in a run's node folder up to date, through the disk's Outbox. It writes nothing
+/// before job_started(), by when the setting must have its folder.
 class RunWriter {
  public:
   RunWriter(const JobSetting& setting, const OutputSinks& sinks, Janitor& janitor);
@@ -24,8 +25,10 @@ class RunWriter {
   void hook_switched(const Plan& plan);
   void job_ended(const RunRecord& run);
 
-  /// Writes targets.json, which is there until job_ended() or the daemon's death.
-  void publish_target(const Address& address);
+  /// Writes targets.json, and its like in the discovery folder. They are there until
+  /// withdraw_target() or the daemon's death.
+  void publish_target(const Address& address, const std::string& host);
+  void withdraw_target();
 
   /// Writes metrics.prom and measurements.json from a snapshot that is taken when the disk is
   /// ready. The second also has what was measured before the job was resumed.
@@ -38,11 +41,12 @@ class RunWriter {
   void write(const Event& event);
   void attempt(std::function<void()> write);
 
-  std::filesystem::path node_;
-  Outbox& disk_;
+  const JobSetting& setting_;
+  const OutputSinks& sinks_;
   Janitor& janitor_;
-  LineFile events_;
-  bool has_ended_ = false;
+  std::optional<LineFile> events_;
+  std::vector<std::filesystem::path> targets_;
+  bool has_withdrawn_ = false;
   Time started_;
   std::shared_ptr<const std::vector<WorkerSnapshot>> earlier_;
   std::shared_ptr<bool> warned_ = std::make_shared<bool>();  // belongs to the disk's thread

@@ -1,6 +1,7 @@
 // The keeper: see protocol.hpp.
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -13,6 +14,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <map>
 #include <set>
 
 #include "common/duration.hpp"
@@ -29,6 +31,19 @@ using namespace std::chrono_literals;
 constexpr Duration kLinger = 500ms;  // helpers such as tee end by themselves after their worker
 constexpr Duration kLingerAfterFailure = 30ms;  // a restart may be waiting
 constexpr Duration kKillAgain = 20ms;
+constexpr Duration kSameSignal = 10s;  // the longest that the daemon may be behind
+
+void bind_to(const std::vector<int>& cpus) {
+  const int count = std::ranges::max(cpus) + 1;
+  cpu_set_t* set = CPU_ALLOC(count);
+  const size_t size = CPU_ALLOC_SIZE(count);
+  CPU_ZERO_S(size, set);
+  for (const int cpu : cpus) CPU_SET_S(cpu, size, set);
+  if (::sched_setaffinity(0, size, set) != 0)
+    ::dprintf(STDERR_FILENO, "ddpd: warning: numa_binding is not in force: %s\n",
+              std::strerror(errno));
+  CPU_FREE(set);
+}
 
 [[noreturn]] void become_worker(Launch& launch, pid_t keeper) {
   ::setsid();
@@ -38,8 +53,8 @@ constexpr Duration kKillAgain = 20ms;
     files.rlim_cur = launch.open_files;
     ::setrlimit(RLIMIT_NOFILE, &files);
   }
-  for (const int signal : {SIGUSR1, SIGUSR2})
-    std::signal(signal, launch.ignores_warnings ? SIG_IGN : SIG_DFL);
+  for (const int signal : launch.ignored_signals) std::signal(signal, SIG_IGN);
+  if (!launch.cpus.empty()) bind_to(launch.cpus);
   sigset_t none;
   ::sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
@@ -68,15 +83,16 @@ void report(Report::Kind kind, int value) {
 class Keeper {
  public:
   explicit Keeper(Launch launch) : grace_(launch.grace_ns) {
-    sigset_t child;
-    ::sigemptyset(&child);
-    ::sigaddset(&child, SIGCHLD);
-    exits_.reset(checked(::signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK), "signalfd"));
+    sigset_t watched;
+    ::sigemptyset(&watched);
+    ::sigaddset(&watched, SIGCHLD);
+    for (const int signal : kOutsideSignals) ::sigaddset(&watched, signal);
+    signals_.reset(checked(::signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK), "signalfd"));
     checked(::prctl(PR_SET_CHILD_SUBREAPER, 1), "cannot become a subreaper");
     const pid_t self = ::getpid();
     worker_ = checked(::fork(), "cannot start the worker");
     if (worker_ == 0) become_worker(launch, self);
-    ::close(kReleaseFd);  // so that the daemon can tell when nobody reads it
+    for (const int fd : {kReleaseFd, kStoreFd}) ::close(fd);  // so that they end with the worker
     report(Report::Kind::kStarted, worker_);
   }
 
@@ -89,7 +105,7 @@ class Keeper {
       } else if (now >= terminate_at_) {
         terminate_leftovers();
       }
-      wait_until(std::min(kill_at_, terminate_at_));
+      wait_until(std::min({kill_at_, terminate_at_, pass_on_signals()}));
     }
   }
 
@@ -111,19 +127,36 @@ class Keeper {
   void wait_until(Time deadline) {
     const auto wait = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
     std::array<pollfd, 2> ready{
-        {{exits_.get(), POLLIN, 0}, {orphaned_ ? -1 : kControlFd, POLLIN, 0}}};
+        {{signals_.get(), POLLIN, 0}, {orphaned_ ? -1 : kControlFd, POLLIN, 0}}};
     ::poll(ready.data(), ready.size(), static_cast<int>(std::clamp<int64_t>(wait, 0, INT_MAX)));
-    for (signalfd_siginfo info{}; ::read(exits_.get(), &info, sizeof info) > 0;) {
-    }
+    for (signalfd_siginfo info{}; ::read(signals_.get(), &info, sizeof info) > 0;)
+      from_outside_[static_cast<int>(info.ssi_signo)] = Clock::now();
     if (ready[1].revents == 0) return;
     Order order{};
     orphaned_ = ::recv(kControlFd, &order, sizeof order, 0) != sizeof order;
-    obey(orphaned_ ? Order{Order::Kind::kKill} : order);
+    if (orphaned_ || order.kind == Order::Kind::kKill) {
+      kill_at_ = Clock::now();
+    } else {
+      due_.emplace(Clock::now() + std::chrono::milliseconds(order.patience_ms), order);
+    }
   }
 
-  void obey(const Order& order) {
-    if (order.kind == Order::Kind::kKill) {
-      kill_at_ = Clock::now();
+  // Returns when the next is due.
+  Time pass_on_signals() {
+    const Time now = Clock::now();
+    std::erase_if(due_, [&](const auto& due) {
+      const auto own = from_outside_.extract(due.second.signal);
+      const bool has_it = own && now - own.mapped() < kSameSignal;
+      if (!has_it && now < due.first) return false;
+      obey(due.second, has_it);
+      return true;
+    });
+    return due_.empty() ? Time::max() : due_.begin()->first;
+  }
+
+  void obey(const Order& order, bool has_it_already) {
+    if (has_it_already) {
+      group_signalled_ = group_signalled_ || order.kind == Order::Kind::kStop;
     } else if (order.kind == Order::Kind::kNotify) {
       const auto handlers = ProcessTree().handlers_of(order.signal, ::getpid());
       for (const pid_t pid : handlers) ::kill(pid, order.signal);
@@ -146,7 +179,9 @@ class Keeper {
   }
 
   Duration grace_;
-  UniqueFd exits_;
+  UniqueFd signals_;
+  std::map<int, Time> from_outside_;
+  std::multimap<Time, Order> due_;
   pid_t worker_ = 0;
   bool exited_ = false;
   bool orphaned_ = false;

@@ -10,7 +10,10 @@ std::string Launch::encode() const {
   put(workdir);
   put(std::to_string(grace_ns));
   put(std::to_string(open_files));
-  put(ignores_warnings ? "1" : "0");
+  for (const auto* numbers : {&ignored_signals, &cpus}) {
+    put(std::to_string(numbers->size()));
+    for (const int number : *numbers) put(std::to_string(number));
+  }
   put(std::to_string(arguments.size()));
   for (const std::string& argument : arguments) put(argument);
   for (const std::string& variable : environment) put(variable);
@@ -28,7 +31,10 @@ Launch Launch::decode(std::string_view encoded) {
   launch.workdir = take();
   launch.grace_ns = std::stoll(take());
   launch.open_files = std::stoull(take());
-  launch.ignores_warnings = take() == "1";
+  for (auto* numbers : {&launch.ignored_signals, &launch.cpus}) {
+    numbers->resize(std::stoull(take()));
+    for (int& number : *numbers) number = std::stoi(take());
+  }
   launch.arguments.resize(std::stoull(take()));
   for (std::string& argument : launch.arguments) argument = take();
   while (!encoded.empty()) launch.environment.push_back(take());

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <csignal>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -24,7 +26,13 @@ inline constexpr int kLockFd = 5;     // only held open
 inline constexpr int kRegionFd = 100;
 inline constexpr int kBoardFd = 101;
 inline constexpr int kReleaseFd = 102;  // a standby goes on when it has read a byte
-inline constexpr int kHighestFd = kReleaseFd;
+inline constexpr int kStoreFd = 103;    // the socket on which a courier hosts the store
+inline constexpr int kHighestFd = kStoreFd;
+
+/// What a batch system may send to every process of a job, or else to the daemon alone. A keeper
+/// that gets one itself knows that its worker has too, and does not pass on the daemon's.
+inline constexpr std::array kOutsideSignals{SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
+                                            SIGUSR2, SIGALRM, SIGXCPU, SIGURG};
 
 struct Launch {
   std::string program;
@@ -33,7 +41,9 @@ struct Launch {
   std::vector<std::string> environment;  // NAME=value
   int64_t grace_ns = 0;                  // for what the worker leaves running
   uint64_t open_files = 0;               // the soft limit; 0 keeps it
-  bool ignores_warnings = false;  // USR1 and USR2, which a batch system may send to every process
+  bool keeps_file_limit = false;         // the daemon's raised one, in place of its user's
+  std::vector<int> ignored_signals;
+  std::vector<int> cpus;  // none for all
 
   std::string encode() const;
   static Launch decode(std::string_view encoded);
@@ -50,6 +60,7 @@ struct Order {
   };
   Kind kind;
   int32_t signal;
+  int32_t patience_ms;  // for the same signal to come from outside
 };
 
 struct Report {

@@ -4,7 +4,6 @@
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -70,49 +69,44 @@ Children::Children(EventLoop& loop, const Layout& layout, int lock)
 
 Children::~Children() {
   for (const Time end = Clock::now() + std::chrono::seconds(3); Clock::now() < end;) {
-    std::erase_if(keepers_, [](const auto& keeper) {
+    std::erase_if(keepers(), [](const auto& keeper) {
       return ::waitpid(keeper.first, nullptr, WNOHANG) != 0;
     });
-    if (keepers_.empty()) break;
+    if (keepers().empty()) break;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
 }
 
-Children::Keeper Children::start(std::vector<std::string> arguments, std::map<int, int> descriptors,
-                                 OnExit on_exit) {
-  std::array<int, 2> ends{};
-  checked(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
-  UniqueFd ours(ends[0]);
-  const UniqueFd theirs(ends[1]);
-  descriptors[keeper::kControlFd] = theirs.get();
+pid_t Children::start_with(const std::string& title, std::map<int, int> descriptors,
+                           OnExit on_exit) {
   if (lock_ >= 0) descriptors[keeper::kLockFd] = lock_;
-  arguments.insert(arguments.begin(), keeper::kName);
+  std::vector<std::string> arguments{keeper::kName, title};
   const pid_t pid = spawn(program_, arguments, descriptors);
-  keepers_[pid] = std::move(on_exit);
-  return {pid, std::move(ours)};
+  keepers()[pid] = std::move(on_exit);
+  return pid;
 }
 
-void Children::forget(pid_t pid) {
-  if (keepers_.contains(pid)) keepers_[pid] = nullptr;
+void Children::wake(pid_t id) {
+  if (keepers().contains(id)) ::kill(id, SIGCONT);
 }
 
 void Children::reap() {
   int status = 0;
   for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
     inherited_.erase(pid);
-    const auto keeper = keepers_.extract(pid);
+    const auto keeper = keepers().extract(pid);
     if (!keeper) continue;
     if (status != 0) kill_strays();
     if (keeper.mapped()) keeper.mapped()(status);
   }
 }
 
-void Children::kill_strays() const {
+void Children::kill_strays() {
   for (int sweep = 0; sweep < kSweeps; ++sweep) {
     const ProcessTree tree;
     bool found = false;
     for (const pid_t child : tree.children_of(::getpid())) {
-      if (keepers_.contains(child) || inherited_.contains(child)) continue;
+      if (keepers().contains(child) || inherited_.contains(child)) continue;
       found = true;
       ::kill(child, SIGKILL);
       for (const pid_t pid : tree.descendants_of(child)) ::kill(pid, SIGKILL);

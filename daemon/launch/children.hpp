@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "common/unique_fd.hpp"
 #include "daemon/launch/layout.hpp"
+#include "daemon/launch/starter.hpp"
 #include "daemon/loop/event_loop.hpp"
 
 namespace ddpd {
@@ -15,39 +15,27 @@ namespace ddpd {
 ///
 /// The daemon is a subreaper too. If somebody kills a keeper, what it kept falls to the daemon, and
 /// is killed.
-class Children {
+class Children final : public Starter {
  public:
-  using OnExit = std::function<void(int wait_status)>;
-
-  struct Keeper {
-    pid_t pid;
-    UniqueFd control;
-  };
-
   /// Each keeper holds `lock` open, unless that is negative.
   Children(EventLoop& loop, const Layout& layout, int lock);
   Children(const Children&) = delete;
   Children& operator=(const Children&) = delete;
 
   /// Waits a moment for keepers that are still killing what they kept.
-  ~Children();
+  ~Children() override;
 
-  /// `descriptors` maps the keeper's numbers to ours. Throws std::system_error.
-  Keeper start(std::vector<std::string> arguments, std::map<int, int> descriptors, OnExit on_exit);
-
-  /// Its OnExit will not be called.
-  void forget(pid_t pid);
-
-  /// The soft limit on descriptors from before the daemon raised its own.
-  uint64_t original_open_files() const { return original_open_files_; }
+  pid_t start_with(const std::string& title, std::map<int, int> descriptors,
+                   OnExit on_exit) override;
+  void wake(pid_t id) override;
+  uint64_t original_open_files() const override { return original_open_files_; }
 
  private:
   void reap();
-  void kill_strays() const;
+  void kill_strays();
 
   std::string program_;
   int lock_;
-  std::map<pid_t, OnExit> keepers_;
   std::set<pid_t> inherited_;  // of a shell that became the daemon by exec
   uint64_t original_open_files_ = 0;
   SignalHandler exits_;

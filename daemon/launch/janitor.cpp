@@ -15,7 +15,7 @@ constexpr int kPatienceMs = 2000;
 // With none of our streams, since whoever reads them waits until every copy is closed.
 Children::Keeper start(Children& children) {
   const UniqueFd null(checked(::open("/dev/null", O_RDWR | O_CLOEXEC), "cannot open /dev/null"));
-  return children.start({std::string(keeper::kJanitorMode)},
+  return children.start(std::string(keeper::kJanitorMode),
                         {{0, null.get()}, {1, null.get()}, {2, null.get()}}, nullptr);
 }
 
@@ -29,7 +29,7 @@ Janitor::~Janitor() {
   int ready = 0;
   while ((ready = ::poll(&closed, 1, kPatienceMs)) < 0 && errno == EINTR) {
   }
-  if (ready > 0) ::waitpid(keeper_.pid, nullptr, 0);
+  if (ready > 0) ::waitpid(keeper_.id, nullptr, 0);
 }
 
 void Janitor::send(char action, const std::filesystem::path& file) const {

@@ -3,34 +3,32 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include <csignal>
-
 #include "common/files.hpp"
 
 namespace ddpd {
 
 using keeper::Report;
 
-KeptProcess::KeptProcess(EventLoop& loop, Children& children, keeper::Launch launch,
+KeptProcess::KeptProcess(EventLoop& loop, Starter& starter, keeper::Launch launch,
                          const std::string& title, std::map<int, int> descriptors,
                          Listener listener)
-    : children_(children), listener_(std::move(listener)) {
+    : starter_(starter), listener_(std::move(listener)) {
   // In a file, because arguments would show the job's secrets to every user of the host.
-  launch.open_files = children.original_open_files();
+  if (!launch.keeps_file_limit) launch.open_files = starter.original_open_files();
   const UniqueFd file(checked(::memfd_create("ddpd-launch", MFD_CLOEXEC), "memfd_create"));
   write_all(file.get(), launch.encode());
   ::lseek(file.get(), 0, SEEK_SET);
 
   descriptors[keeper::kLaunchFd] = file.get();
-  keeper_ = children.start({title}, std::move(descriptors),
-                           [this](int status) { on_keeper_exit(status); });
+  keeper_ =
+      starter.start(title, std::move(descriptors), [this](int status) { on_keeper_exit(status); });
   watch_.emplace(loop, keeper_.control.get(), [this] { receive(); });
 }
 
 void KeptProcess::send(keeper::Order order) const {
   if (!watch_) return;
   ::send(keeper_.control.get(), &order, sizeof order, MSG_NOSIGNAL | MSG_DONTWAIT);
-  ::kill(keeper_.pid, SIGCONT);  // in case somebody stopped it
+  starter_.wake(keeper_.id);
 }
 
 void KeptProcess::receive() {
@@ -55,7 +53,7 @@ void KeptProcess::receive() {
 void KeptProcess::on_keeper_exit(int wait_status) {
   receive();
   watch_.reset();
-  keeper_.pid = 0;
+  keeper_.id = 0;
   if (!std::exchange(exited_, true)) listener_.on_exit(wait_status, Clock::now());
   const auto on_gone = listener_.on_gone;
   on_gone();

@@ -3,7 +3,8 @@
 #include <optional>
 
 #include "daemon/keeper/protocol.hpp"
-#include "daemon/launch/children.hpp"
+#include "daemon/launch/starter.hpp"
+#include "daemon/loop/event_loop.hpp"
 
 namespace ddpd {
 
@@ -20,11 +21,11 @@ class KeptProcess {
   };
 
   /// `descriptors` maps the worker's numbers to ours. Throws std::system_error.
-  KeptProcess(EventLoop& loop, Children& children, keeper::Launch launch, const std::string& title,
+  KeptProcess(EventLoop& loop, Starter& starter, keeper::Launch launch, const std::string& title,
               std::map<int, int> descriptors, Listener listener);
   KeptProcess(const KeptProcess&) = delete;
   KeptProcess& operator=(const KeptProcess&) = delete;
-  ~KeptProcess() { children_.forget(keeper_.pid); }
+  ~KeptProcess() { starter_.forget(keeper_.id); }
 
   void send(keeper::Order order) const;
 
@@ -32,9 +33,9 @@ class KeptProcess {
   void receive();
   void on_keeper_exit(int wait_status);
 
-  Children& children_;
+  Starter& starter_;
   Listener listener_;
-  Children::Keeper keeper_{};
+  Starter::Keeper keeper_{};
   std::optional<Watch> watch_;
   bool exited_ = false;
 };

@@ -12,6 +12,9 @@ class Layout {
 
   std::filesystem::path keeper() const { return private_ / "keeper"; }
   std::filesystem::path server() const { return private_ / "server"; }
+  std::filesystem::path courier() const { return private_ / "courier"; }
+  std::filesystem::path python_courier() const { return private_ / "courier.py"; }
+  std::filesystem::path pusher() const { return private_ / "pusher.so"; }
 
   /// The folders that go on a worker's PYTHONPATH: the start-up shim's and the package's.
   std::filesystem::path startup() const { return private_ / "startup"; }

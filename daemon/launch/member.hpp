@@ -1,9 +1,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
-
-#include "config/job_spec.hpp"
 
 namespace ddpd {
 
@@ -11,6 +8,7 @@ namespace ddpd {
 struct Member {
   bool is_server = false;
   int index = 0;  // the rank, or the server's number
+  int local = 0;  // a worker's place on its node
 
   /// For people: "rank 3", "server 0".
   std::string name() const { return (is_server ? "server " : "rank ") + std::to_string(index); }
@@ -21,14 +19,5 @@ struct Member {
   /// For files: "rank-3", "server-0".
   std::string stem() const { return (is_server ? "" : "rank-") + label(); }
 };
-
-/// The workers in rank order, then the servers.
-inline std::vector<Member> members_of(const JobSpec& job) {
-  std::vector<Member> members;
-  members.reserve(job.workers_per_node + job.plan.servers());
-  for (int i = 0; i < job.workers_per_node; ++i) members.push_back({false, i});
-  for (int i = 0; i < job.plan.servers(); ++i) members.push_back({true, i});
-  return members;
-}
 
 }  // namespace ddpd

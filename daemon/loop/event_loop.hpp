@@ -59,7 +59,12 @@ class Timer {
 /// Watch before closing the descriptor.
 class Watch {
  public:
-  enum Interest { kNothing = 0, kReading = UV_READABLE, kWriting = UV_WRITABLE };
+  enum Interest {
+    kNothing = 0,
+    kReading = UV_READABLE,
+    kWriting = UV_WRITABLE,
+    kBoth = UV_READABLE | UV_WRITABLE
+  };
 
   Watch(EventLoop& loop, int fd, Callback callback);
   void wait_for(Interest interest);

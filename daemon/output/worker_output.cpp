@@ -14,11 +14,12 @@ constexpr Duration kRedrawEvery = 1s;
 
 }  // namespace
 
-WorkerOutput::WorkerOutput(EventLoop& loop, const OutputSinks& sinks, std::string prefix,
+WorkerOutput::WorkerOutput(EventLoop& loop, const OutputSinks& sinks, std::string prefix, int shown,
                            const std::filesystem::path& log)
     : loop_(loop),
       sinks_(sinks),
       prefix_(std::move(prefix)),
+      shown_(shown),
       log_(sinks.disk, Outbox::Lane::kBulk, log, sinks.disk_dropped, sinks.rotation),
       resume_(loop, [this] { wait_for(Watch::kReading); }),
       redraw_(loop, [this] { show_progress(); }) {}
@@ -48,7 +49,7 @@ void WorkerOutput::finish() {
 }
 
 void WorkerOutput::on_readable(Stream& stream) {
-  if ((sinks_.console != nullptr && sinks_.console->is_busy()) || sinks_.disk.is_busy()) {
+  if ((is_shown(stream) && sinks_.console->is_busy()) || sinks_.disk.is_busy()) {
     wait_for(Watch::kNothing);
     resume_.once(kPause);
   } else {
@@ -65,7 +66,7 @@ size_t WorkerOutput::read_some(Stream& stream) {
     stream.splitter.feed({chunk.data(), chunk.data() + size}, emit);
   });
   stream.has_news = true;
-  if (sinks_.console != nullptr && !stream.splitter.progress().empty() && !redraw_.is_set())
+  if (is_shown(stream) && !stream.splitter.progress().empty() && !redraw_.is_set())
     redraw_.once(kRedrawEvery);
   return size;
 }
@@ -82,7 +83,7 @@ void WorkerOutput::forward(Stream& stream,
     if (last_lines_.size() == kLastLines) last_lines_.pop_front();
     last_lines_.emplace_back(line.substr(0, kLastLineBytes));
   });
-  if (sinks_.console != nullptr && !shown.empty())
+  if (is_shown(stream) && !shown.empty())
     sinks_.console->print(stream.console_fd, std::move(shown), sinks_.console_dropped);
   if (!logged.empty()) log_.append(std::move(logged));
 }
@@ -96,7 +97,7 @@ void WorkerOutput::wait_for(Watch::Interest interest) {
 void WorkerOutput::show_progress() {
   for (Stream& stream : streams_) {
     const std::string_view bar = stream.splitter.progress();
-    if (!std::exchange(stream.has_news, false) || bar.empty()) continue;
+    if (!std::exchange(stream.has_news, false) || bar.empty() || !is_shown(stream)) continue;
     sinks_.console->print(stream.console_fd, prefix_ + std::string(bar) + '\n',
                           sinks_.console_dropped);
   }

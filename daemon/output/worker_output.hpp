@@ -24,7 +24,8 @@ struct OutputSinks {
 /// The console shows a progress bar once a second; the file has every redraw.
 class WorkerOutput {
  public:
-  WorkerOutput(EventLoop& loop, const OutputSinks& sinks, std::string prefix,
+  /// `shown` has 1 for stdout and 2 for stderr, if the console is to have them.
+  WorkerOutput(EventLoop& loop, const OutputSinks& sinks, std::string prefix, int shown,
                const std::filesystem::path& log);
 
   /// The pipes of stdout and stderr. Call it once.
@@ -47,6 +48,9 @@ class WorkerOutput {
     bool has_news = false;
   };
 
+  bool is_shown(const Stream& stream) const {
+    return sinks_.console != nullptr && (shown_ & stream.console_fd) != 0;
+  }
   void on_readable(Stream& stream);
   size_t read_some(Stream& stream);
   void forward(Stream& stream, const std::function<void(const LineSplitter::Emit&)>& split);
@@ -56,6 +60,7 @@ class WorkerOutput {
   EventLoop& loop_;
   OutputSinks sinks_;
   std::string prefix_;
+  int shown_;
   LineFile log_;
   std::array<Stream, 2> streams_{Stream{STDOUT_FILENO}, Stream{STDERR_FILENO}};
   std::deque<std::string> last_lines_;

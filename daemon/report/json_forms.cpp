@@ -61,22 +61,32 @@ Json parse_shallow(std::string_view text) {
 }
 
 Json as_json(const RootCause& cause) {
+  const char* kind = cause.signal != 0 ? "signal" : "exit";
+  if (cause.kind != RootCause::Kind::kProcess)
+    kind = cause.kind == RootCause::Kind::kStall ? "stall" : "node_lost";
   return {{"rank", cause.member.is_server ? Json() : Json(cause.member.index)},
           {"server", cause.member.is_server ? Json(cause.member.index) : Json()},
           {"host", cause.host},
-          {"kind", cause.signal != 0 ? "signal" : "exit"},
+          {"node", cause.node},
+          {"kind", kind},
           {"attempt", cause.attempt},
           {"exit_code", cause.exit_code},
           {"signal", cause.signal != 0 ? Json(cause.signal) : Json()},
           {"hung", cause.hung},
           {"out_of_memory", cause.out_of_memory},
           {"left_early", cause.left_early},
-          {"last_lines", cause.last_lines}};
+          {"last_lines", cause.last_lines},
+          {"detail", cause.detail}};
 }
 
 RootCause root_cause_from(const Json& json) {
   const bool is_server = json.at("rank").is_null();
-  return {.member = {is_server, json.at(is_server ? "server" : "rank")},
+  auto kind = RootCause::Kind::kProcess;
+  if (json.at("kind") == "stall") kind = RootCause::Kind::kStall;
+  if (json.at("kind") == "node_lost") kind = RootCause::Kind::kNodeLost;
+  return {.kind = kind,
+          .member = {is_server, json.at(is_server ? "server" : "rank")},
+          .node = json.value("node", 0),
           .host = json.at("host"),
           .attempt = json.at("attempt"),
           .exit_code = json.at("exit_code"),
@@ -84,7 +94,8 @@ RootCause root_cause_from(const Json& json) {
           .hung = json.at("hung"),
           .out_of_memory = json.at("out_of_memory"),
           .left_early = json.at("left_early"),
-          .last_lines = json.at("last_lines")};
+          .last_lines = json.at("last_lines"),
+          .detail = json.value("detail", "")};
 }
 
 Json labels_as_json(const SeriesKey& key) {

@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
-#include <csignal>
 #include <cstring>
 
 #include "common/duration.hpp"
@@ -72,19 +71,14 @@ Json statistics_of(const Distribution& distribution) {
 
 }  // namespace
 
-std::string signal_name(int signal) {
-  static const std::map<int, std::string> names{
-      {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"}, {SIGILL, "SIGILL"},
-      {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},   {SIGKILL, "SIGKILL"},
-      {SIGUSR1, "SIGUSR1"}, {SIGSEGV, "SIGSEGV"}, {SIGUSR2, "SIGUSR2"}, {SIGPIPE, "SIGPIPE"},
-      {SIGALRM, "SIGALRM"}, {SIGTERM, "SIGTERM"}, {SIGXCPU, "SIGXCPU"}, {SIGXFSZ, "SIGXFSZ"}};
-  return names.contains(signal) ? names.at(signal) : fmt::format("signal {}", signal);
-}
-
 std::string describe(const RootCause& cause) {
+  if (cause.kind == RootCause::Kind::kNodeLost)
+    return fmt::format("node {} ({}) was lost: {}", cause.node, printable(cause.host),
+                       printable(cause.detail));
   std::string how = fmt::format("exited with code {}", cause.exit_code);
   if (cause.hung) how = "raised an exception, and then did not exit by itself";
   if (cause.signal != 0) how = "was killed by " + signal_name(cause.signal);
+  if (cause.kind == RootCause::Kind::kStall) how = "stalled. " + printable(cause.detail);
   if (cause.out_of_memory) how += ", and the kernel counted an out-of-memory kill in this cgroup";
   std::string text =
       fmt::format("{} on {} failed first: it {}", cause.member.name(), printable(cause.host), how);
@@ -124,6 +118,12 @@ std::string text_report(const RunRecord& run) {
   std::string text = describe_end(run) + "\n";
   if (run.root_cause)
     text += fmt::format("in attempt {}, {}\n", run.root_cause->attempt, describe(*run.root_cause));
+  if (!run.error.empty()) text += printable(run.error) + "\n";
+  if (!run.missing_nodes.empty())
+    text += fmt::format(
+        "This folder lacks {} of the job's {} nodes, such as node-{}; copy their folders here to "
+        "see all ranks.\n",
+        run.missing_nodes.size(), run.nodes, run.missing_nodes.front());
   const std::string table = latency_table(run);
   return text + "\n" + (table.empty() ? "No latency was recorded.\n" : table);
 }
@@ -142,10 +142,13 @@ std::string json_report(const RunRecord& run) {
                {"name", run.name},
                {"hook", run.hook},
                {"world_size", run.world_size},
+               {"nodes", run.nodes},
+               {"missing_nodes", run.missing_nodes},
                {"exit_code", run.exit_code ? Json(*run.exit_code) : Json()},
                {"attempts", run.attempts},
                {"seconds", run.seconds},
                {"root_cause", run.root_cause ? as_json(*run.root_cause) : Json()},
+               {"error", run.error.empty() ? Json() : Json(run.error)},
                {"spans", spans}},
               2);
 }

@@ -1,11 +1,9 @@
 #pragma once
 
+#include "common/signals.hpp"
 #include "daemon/report/run_record.hpp"
 
 namespace ddpd {
-
-/// "SIGTERM".
-std::string signal_name(int signal);
 
 /// Who failed first and how, with its last lines.
 std::string describe(const RootCause& cause);

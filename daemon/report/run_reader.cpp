@@ -3,8 +3,10 @@
 #include <sstream>
 
 #include "common/files.hpp"
+#include "common/node_list.hpp"
 #include "common/text.hpp"
 #include "common/usage_error.hpp"
+#include "config/values.hpp"
 #include "daemon/report/json_forms.hpp"
 
 namespace ddpd {
@@ -30,6 +32,7 @@ void apply_event(const Json& event, RunRecord& run) {
     run.name = event.at("name");
     run.hook = event.at("hook");
     run.world_size = event.at("world_size");
+    run.nodes = std::clamp<int>(event.value("nodes", 1), 1, kMostNodes);
   } else if (kind == "attempt_started") {
     run.attempts = event.at("attempt").get<int>() + 1;
     run.exit_code.reset();  // a service has resumed it
@@ -41,10 +44,49 @@ void apply_event(const Json& event, RunRecord& run) {
   } else if (kind == "job_ended") {
     run.exit_code = event.at("exit_code").get<int>();
     run.stop_signal = event.value("stop_signal", 0);
+    run.error = event.value("error", "");
   }
 }
 
-void read_node(const fs::path& node, RunRecord& run) {
+// By their numbers.
+std::map<int64_t, fs::path> nodes_in(const fs::path& folder) {
+  std::map<int64_t, fs::path> nodes;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    const auto number =
+        name.starts_with("node-") ? config::parse_integer(name.substr(5)) : std::nullopt;
+    if (number && entry.is_directory(ignored)) nodes[*number] = entry.path();
+  }
+  return nodes;
+}
+
+// The first node that has seen the job end speaks for all. One that was cut off has its own story.
+RunRecord read_nodes(const std::map<int64_t, fs::path>& nodes) {
+  RunRecord run;
+  std::vector<WorkerSnapshot> workers;
+  for (const auto& [number, folder] : nodes) {
+    if (nodes.size() > 1 && !exists(folder / kEventsFile)) continue;  // it is only just starting
+    RunRecord node = read_node(folder);
+    std::ranges::move(node.workers, std::back_inserter(workers));
+    if (run.name.empty() || node.attempts > run.attempts ||
+        (node.attempts == run.attempts && node.exit_code && !run.exit_code))
+      run = std::move(node);
+  }
+  std::ranges::stable_sort(workers, {}, [](const WorkerSnapshot& worker) {
+    return std::pair<size_t, const std::string&>(worker.rank.size(), worker.rank);
+  });
+  run.workers = std::move(workers);
+  for (int node = 0; node < run.nodes; ++node) {
+    if (!nodes.contains(node)) run.missing_nodes.push_back(node);
+  }
+  return run;
+}
+
+}  // namespace
+
+RunRecord read_node(const fs::path& node) {
+  RunRecord run;
   std::string place = (node / kEventsFile).string();
   try {
     std::istringstream lines(read_file(place, kLargestFile));
@@ -62,16 +104,12 @@ void read_node(const fs::path& node, RunRecord& run) {
   } catch (const std::exception& error) {
     throw UsageError(printable(fmt::format("{}: cannot be read: {}", place, error.what())));
   }
+  return run;
 }
-
-}  // namespace
 
 RunRecord read_run(const fs::path& folder) {
   for (const fs::path& candidate : {folder, folder / "latest"}) {
-    if (std::error_code ignored; !is_directory(candidate / "node-0", ignored)) continue;
-    RunRecord run;
-    read_node(candidate / "node-0", run);
-    return run;
+    if (const auto nodes = nodes_in(candidate); !nodes.empty()) return read_nodes(nodes);
   }
   throw UsageError(in_quotes(folder.string()) + " is not a run's folder, such as ddpd-runs/latest");
 }

@@ -3,6 +3,7 @@
 #include "config/host.hpp"
 #include "config/job_reader.hpp"
 #include "config/job_writer.hpp"
+#include "daemon/cluster/site.hpp"
 
 namespace ddpd {
 namespace {
@@ -20,6 +21,8 @@ void read_optional(const Json& json, std::optional<Value>& value) {
 }  // namespace
 
 Entry Entry::of(const JobSpec& job, std::optional<Environment> environment) {
+  JobSpec placed = job;
+  site_of(placed, {});  // refuses a shape that could never start
   Entry entry{.name = job.name,
               .need = {job.workers_per_node},
               .hook = job.plan.hook,
@@ -73,6 +76,7 @@ Json Entry::stored_form() const {
           {"told_to_stop", is_told_to_stop},
           {"attempts", attempts},
           {"run", run},
+          {"node", node},
           {"exit_code", or_null(exit_code)},
           {"note", note},
           {"seconds", seconds},
@@ -96,6 +100,7 @@ Entry Entry::from_stored(const Json& json) {
       .is_told_to_stop = json.at("told_to_stop"),
       .attempts = json.at("attempts"),
       .run = json.at("run"),
+      .node = json.value("node", 0),
       .note = json.at("note"),
       .seconds = json.at("seconds"),
       .accepted_at = json.at("accepted_at"),

@@ -3,7 +3,7 @@
 #include <array>
 #include <optional>
 
-#include "config/job_spec.hpp"
+#include "daemon/job/run_folder.hpp"
 #include "daemon/report/json_forms.hpp"
 #include "daemon/service/slots.hpp"
 
@@ -41,6 +41,7 @@ struct Entry {
   bool is_told_to_stop = false;
   int attempts = 0;
   std::string run;  // its folder, once it has one and until that is pruned
+  int node = 0;     // its number in that folder
   std::optional<int> exit_code;
   std::string note;
   double seconds = 0;
@@ -56,6 +57,8 @@ struct Entry {
   bool has_ended() const { return state > JobState::kRunning; }
   bool has_restart_left() const { return attempts <= max_restarts; }
   void end(JobState how, std::string why = "");
+
+  RunFolder folder() const { return RunFolder(run, node); }
 
   /// Blocks, and throws UsageError if its program or working folder has gone.
   JobSpec read_spec() const;

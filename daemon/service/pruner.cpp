@@ -61,8 +61,7 @@ bool Pruner::stands_for_its_file(const Entry& entry) {
 void Pruner::prune(const std::vector<uint64_t>& ids) {
   std::vector<RunFolder> folders;
   for (const uint64_t id : ids) {
-    if (const std::string& run = ledger_.entries().at(id).run; !run.empty())
-      folders.emplace_back(run);
+    if (RunFolder folder = ledger_.entries().at(id).folder()) folders.push_back(std::move(folder));
   }
   const auto remove_folders = [folders] {
     for (const RunFolder& folder : folders) {

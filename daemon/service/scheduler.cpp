@@ -14,7 +14,7 @@ constexpr const char* kWaitsForSlots = "waiting for slots";
 constexpr const char* kNoRestartLeft = "the service ended while it ran, and it had no restart left";
 
 std::string first_line_of_cause(const RunRecord& record) {
-  if (!record.root_cause) return "";
+  if (!record.root_cause || !record.error.empty()) return record.error;
   RootCause cause = *record.root_cause;
   cause.last_lines.clear();
   return describe(cause);
@@ -36,7 +36,7 @@ Scheduler::Scheduler(World world)
 
 // The run's folder may know more than the ledger, which is written a moment later.
 void Scheduler::recover(Entry& entry) {
-  const RunRecord record = RunFolder(entry.run).reopen();
+  const RunRecord record = entry.folder() ? entry.folder().reopen() : RunRecord();
   const bool has_result =
       record.exit_code && record.stop_signal == 0 && record.attempts >= entry.attempts;
   entry.attempts = std::max(entry.attempts, record.attempts);
@@ -104,11 +104,12 @@ void Scheduler::prepare(Entry& entry) {
   started_[id] = nullptr;
   const auto prepared = std::make_shared<std::unique_ptr<JobSetting>>();
   const auto open_folder = [prepared, entry] {
-    const JobSpec spec = entry.read_spec();
-    *prepared = std::make_unique<JobSetting>(
-        spec, entry.run.empty() ? RunFolder::create(spec) : RunFolder(entry.run),
-        entry.environment.value_or(current_environment()));
-    if (entry.attempts > 0) (*prepared)->earlier = (*prepared)->folder.reopen();
+    JobSpec spec = entry.read_spec();
+    Site site = site_of(spec, {});  // the submitter's SLURM job is not this one's
+    if (entry.folder()) site.node = entry.node;
+    *prepared = std::make_unique<JobSetting>(JobSetting::prepare(
+        spec, site, entry.environment.value_or(current_environment()), entry.folder()));
+    if (entry.attempts > 0 && entry.folder()) (*prepared)->earlier = entry.folder().reopen();
     (*prepared)->earlier.attempts = entry.attempts;
   };
   errands_.run(open_folder, [this, id, prepared](const std::string& error) {
@@ -144,6 +145,7 @@ void Scheduler::launch(Entry& entry, JobSetting setting) {
     setting.inherited["CUDA_VISIBLE_DEVICES"] = *devices;
   setting.log = spdlog::default_logger()->clone(printable(entry.name));
   setting.shows_output = false;
+  setting.shares_endpoint = true;
   setting.rotation = world_.spec.logs;
   try {
     started_[entry.id] =
@@ -157,9 +159,10 @@ void Scheduler::launch(Entry& entry, JobSetting setting) {
     return;
   }
   Job& job = *started_[entry.id];
-  spdlog::info("starting {}, in {}", job.describe(), printable(entry.run));
+  spdlog::info("starting {}{}", job.describe(),
+               entry.run.empty() ? "" : ", in " + printable(entry.run));
   world_.pruner.job_started(entry.name);
-  world_.metrics.put(entry.name, job.metrics_source());
+  world_.metrics.put(entry.name, job.scrape_source());
   job.start(world_.metrics_address);
   world_.on_change();
 }
@@ -167,8 +170,11 @@ void Scheduler::launch(Entry& entry, JobSetting setting) {
 void Scheduler::on_job_change(Entry& entry) {
   const Job& job = *started_.at(entry.id);
   std::string yaml = config::to_yaml(job.spec());
-  if (entry.attempts == job.record().attempts && entry.yaml == yaml) return;
-  entry.attempts = job.record().attempts;
+  const int attempts = std::max(entry.attempts, job.record().attempts);
+  if (entry.attempts == attempts && entry.yaml == yaml && entry.run == job.folder().root()) return;
+  entry.attempts = attempts;
+  entry.run = job.folder().root();
+  entry.node = job.folder().node_number();
   entry.hook = job.spec().plan.hook;
   entry.yaml = std::move(yaml);
   world_.ledger.save(entry);
@@ -220,7 +226,7 @@ void Scheduler::shut_down(int signal) {
     }
     return !started.second;
   });
-  for_each_job([signal](Job& job) { job.request_stop(signal); });
+  for_each_job([signal](Job& job) { job.step_out(signal); });
   world_.on_change();
 }
 

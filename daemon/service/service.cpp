@@ -114,7 +114,7 @@ void Service::request_due_hooks() {
     const Plan& plan = due.second;
     Job* job = scheduler_.job_of(id);
     if (job == nullptr) return !ledger_.entries().contains(id) || ledger_.entries()[id].has_ended();
-    job->switch_hook(plan, std::nullopt, [this, id, plan](const HookSwitch::Outcome& outcome) {
+    job->switch_hook(plan, std::nullopt, [this, id, plan](const Switcher::Outcome& outcome) {
       Entry& entry = ledger_.entries().at(id);
       if (outcome.is_refused)
         frontage_.note_configuration({printable(entry.file.name) + ": its hook is not in force"});

@@ -31,11 +31,18 @@ std::optional<Failure> root_cause(std::span<const std::optional<Exit>> exits, si
     cause->exit.signal = 0;
     cause->exit.code = 1;  // what Python would have exited with
   }
-  for (size_t i = 0; cause && cause->exit.lost_peer && i < workers; ++i) {
-    const auto& exit = exits[i];
-    if (exit && exit->status() == 0 && exit->at <= stopped_at) cause->left_early.push_back(i);
-  }
+  if (cause && cause->exit.lost_peer) cause->left_early = succeeded(exits, workers, stopped_at);
   return cause;
+}
+
+std::vector<size_t> succeeded(std::span<const std::optional<Exit>> exits, size_t workers,
+                              Time stopped_at) {
+  std::vector<size_t> found;
+  for (size_t i = 0; i < workers; ++i) {
+    const auto& exit = exits[i];
+    if (exit && exit->status() == 0 && exit->at <= stopped_at) found.push_back(i);
+  }
+  return found;
 }
 
 }  // namespace ddpd

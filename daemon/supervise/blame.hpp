@@ -38,4 +38,8 @@ bool tells_of_lost_peer(std::span<const std::string> last_lines);
 std::optional<Failure> root_cause(std::span<const std::optional<Exit>> exits, size_t workers,
                                   Time stopped_at);
 
+/// The workers that had exited with 0 by then.
+std::vector<size_t> succeeded(std::span<const std::optional<Exit>> exits, size_t workers,
+                              Time stopped_at);
+
 }  // namespace ddpd

@@ -5,33 +5,46 @@
 
 namespace ddpd {
 
-void Supervisor::start() {
+void Supervisor::start(int attempt) {
+  abandoned_for_ = Time::max();
   exits_.assign(policy_.workers + policy_.servers, std::nullopt);
   gone_.assign(exits_.size(), false);
   started_at_ = world_.now();
   enter(Phase::kRunning, std::nullopt);
-  world_.launch(++attempt_);
+  world_.launch(attempt_ = attempt);
 }
 
 void Supervisor::on_exit(size_t process, const Exit& exit) {
   exits_.at(process) = exit;
-  const std::vector<size_t> workers = running(policy_.workers);
   if (phase_ != Phase::kRunning && phase_ != Phase::kBlaming) return;
+  look_for_cause();
+  if (phase_ == Phase::kRunning && running(policy_.workers).size() + 1 == policy_.workers)
+    enter(Phase::kRunning, kEarlyExitWarning);
+}
 
+void Supervisor::abandon(Time at) {
+  abandoned_for_ = std::min(abandoned_for_, at);
+  if (phase_ == Phase::kRunning || phase_ == Phase::kBlaming) look_for_cause();
+}
+
+void Supervisor::look_for_cause() {
+  const std::vector<size_t> workers = running(policy_.workers);
+  const auto cause = root_cause(exits_, policy_.workers, Time::max());
+  const bool is_abandoned = abandoned_for_ != Time::max();
+  if (cause && policy_.is_led) world_.attempt_failing(*cause);
   if (workers.empty()) {
     stop_all(SIGTERM);
-  } else if (const auto cause = root_cause(exits_, policy_.workers, Time::max())) {
+  } else if (cause || is_abandoned) {
     // The rank at fault may still be on its way out, and a signal would hide its own exit code.
-    const bool unclear =
-        cause->exit.lost_peer || std::ranges::any_of(workers, [&](size_t other) {
-          return world_.announced_failure(other).value_or(Time::max()) < cause->exit.failed_at();
-        });
+    const Time first = std::min(abandoned_for_, cause ? cause->exit.failed_at() : Time::max());
+    const bool unclear = (!is_abandoned && cause && cause->exit.lost_peer) ||
+                         std::ranges::any_of(workers, [&](size_t other) {
+                           return world_.announced_failure(other).value_or(Time::max()) < first;
+                         });
     if (phase_ == Phase::kRunning && unclear) enter(Phase::kBlaming, kBlameWindow);
     if (unclear) return;
-    world_.notice(Notice::kFailed, {cause->process});
+    if (cause && !is_abandoned) world_.notice(Notice::kFailed, {cause->process});
     stop_all(SIGTERM);
-  } else if (workers.size() + 1 == policy_.workers) {
-    enter(Phase::kRunning, kEarlyExitWarning);
   }
 }
 
@@ -77,7 +90,7 @@ void Supervisor::request_stop(int signal) {
   // A job that is only clearing up after its success must not count as stopped.
   if (phase_ == Phase::kFinished || stop_signal_ != 0 || has_succeeded()) return;
   stop_signal_ = signal;
-  if (phase_ == Phase::kBackoff) {
+  if (phase_ == Phase::kBackoff && !policy_.is_led) {
     finish(std::nullopt);
   } else if (phase_ == Phase::kRunning || phase_ == Phase::kBlaming) {
     stop_all(signal);
@@ -102,8 +115,9 @@ bool Supervisor::may_restart() const {
 }
 
 bool Supervisor::has_succeeded() const {
-  return (phase_ == Phase::kStopping || phase_ == Phase::kKilling) &&
-         running(policy_.workers).empty() && !root_cause(exits_, policy_.workers, stopped_at_);
+  return (phase_ == Phase::kStopping || phase_ == Phase::kKilling) && !policy_.is_led &&
+         abandoned_for_ == Time::max() && running(policy_.workers).empty() &&
+         !root_cause(exits_, policy_.workers, stopped_at_);
 }
 
 void Supervisor::enter(Phase phase, std::optional<Duration> limit) {
@@ -124,7 +138,9 @@ void Supervisor::stop_all(int signal) {
 // that has died already. Servers keep nothing.
 void Supervisor::stop_servers_if_due() {
   const std::vector<size_t> left = remaining();
-  if (phase_ != Phase::kStopping || (!left.empty() && left.front() < policy_.workers)) return;
+  if (phase_ != Phase::kStopping || policy_.is_led ||
+      (!left.empty() && left.front() < policy_.workers))
+    return;
   for (const size_t process : running(exits_.size())) world_.kill(process);
 }
 
@@ -138,12 +154,17 @@ void Supervisor::end_attempt() {
   auto cause = root_cause(exits_, policy_.workers, stopped_at_);
   // A batch system may signal every process of a job, and a worker can be quicker than the daemon.
   if (cause && stop_signal_ != 0 && cause->exit.status() == 128 + stop_signal_) cause.reset();
+  if (policy_.is_led) {
+    enter(Phase::kBackoff, std::nullopt);
+    world_.attempt_over(cause, succeeded(exits_, policy_.workers, stopped_at_));
+    return;
+  }
   if (!cause || stop_signal_ != 0 || attempt_ >= policy_.max_restarts) {
     if (cause) world_.attempt_failed(*cause, std::nullopt);
     finish(cause);
     return;
   }
-  const Duration delay = next_backoff();
+  const Duration delay = backoff_.after(stopped_at_ - started_at_);
   world_.attempt_failed(*cause, delay);
   enter(Phase::kBackoff, delay);
 }
@@ -153,14 +174,6 @@ void Supervisor::finish(const std::optional<Failure>& cause) {
   int exit_code = stop_signal_ != 0 ? 128 + stop_signal_ : 0;
   if (cause) exit_code = std::max(cause->exit.status(), 1);
   world_.finished({exit_code, cause, stop_signal_});
-}
-
-// Doubles while attempts keep failing young.
-Duration Supervisor::next_backoff() {
-  const bool young = stopped_at_ - started_at_ < kLongestBackoff;
-  last_backoff_ =
-      std::max(policy_.backoff, young ? std::min(2 * last_backoff_, kLongestBackoff) : Duration{});
-  return last_backoff_;
 }
 
 std::vector<size_t> Supervisor::running(size_t among) const {
@@ -173,7 +186,7 @@ std::vector<size_t> Supervisor::running(size_t among) const {
 
 std::vector<size_t> Supervisor::remaining() const {
   std::vector<size_t> found;
-  for (size_t i = 0; i < gone_.size(); ++i) {
+  for (size_t i = 0; i < (policy_.is_led ? policy_.workers : gone_.size()); ++i) {
     if (!gone_[i]) found.push_back(i);
   }
   return found;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/supervise/backoff.hpp"
 #include "daemon/supervise/blame.hpp"
 
 namespace ddpd {
@@ -11,7 +12,6 @@ class Supervisor {
   static constexpr Duration kBlameWindow = std::chrono::seconds(3);
   static constexpr Duration kKillPatience = std::chrono::seconds(10);
   static constexpr Duration kEarlyExitWarning = std::chrono::seconds(60);
-  static constexpr Duration kLongestBackoff = std::chrono::seconds(60);
 
   struct Policy {
     size_t workers = 1;
@@ -20,6 +20,10 @@ class Supervisor {
     Duration backoff{};
     Duration stop_grace{};
     int first_attempt = 0;  // above 0 if an earlier daemon has spent restarts
+
+    /// Of one node among many: each attempt is started from outside, and is over when the workers
+    /// are. Servers are left running then, for the other nodes.
+    bool is_led = false;
   };
 
   struct Outcome {
@@ -53,12 +57,21 @@ class Supervisor {
     virtual void notice(Notice notice, const std::vector<size_t>& processes) = 0;
     virtual void attempt_failed(const Failure& cause, std::optional<Duration> restart_in) = 0;
     virtual void finished(const Outcome& outcome) = 0;
+
+    // If it is led, in place of those two.
+    virtual void attempt_failing(const Failure& /*so_far*/) {}
+    virtual void attempt_over(const std::optional<Failure>& /*cause*/,
+                              const std::vector<size_t>& /*succeeded*/) {}
   };
 
   Supervisor(Policy policy, World& world)
-      : policy_(policy), world_(world), attempt_(policy.first_attempt - 1) {}
+      : policy_(policy),
+        world_(world),
+        backoff_(policy.backoff),
+        attempt_(policy.first_attempt - 1) {}
 
-  void start();
+  void start() { start(attempt_ + 1); }
+  void start(int attempt);
   void on_exit(size_t process, const Exit& exit);
 
   /// The process's descendants have ended too.
@@ -69,10 +82,18 @@ class Supervisor {
   void request_stop(int signal);
   void request_kill();
 
+  /// Stops the attempt, since something that is no process of this node has failed, `at` that time.
+  void abandon(Time at);
+
+  /// The attempt that is running is the last.
+  void forbid_restarts() { policy_.max_restarts = 0; }
+
   /// One more server, which is running already, for this attempt and all later ones.
   void add_server();
 
   bool is_running() const { return phase_ == Phase::kRunning; }
+  bool has_attempt() const { return phase_ != Phase::kBackoff && phase_ != Phase::kFinished; }
+  int stop_signal() const { return stop_signal_; }
 
   /// Whether an attempt that is ending, or has ended, will be followed by another.
   bool may_restart() const;
@@ -87,17 +108,18 @@ class Supervisor {
   void kill_all();
   void end_attempt();
   void finish(const std::optional<Failure>& cause);
-  Duration next_backoff();
+  void look_for_cause();
   std::vector<size_t> running(size_t among) const;
   std::vector<size_t> remaining() const;
 
   Policy policy_;
   World& world_;
+  Backoff backoff_;
   Phase phase_ = Phase::kBackoff;
   Time deadline_ = Time::max();
   int attempt_;
   int stop_signal_ = 0;
-  Duration last_backoff_{};
+  Time abandoned_for_ = Time::max();
   Time started_at_;
   Time stopped_at_;
   std::vector<std::optional<Exit>> exits_;

@@ -1,6 +1,6 @@
 // A parameter server: see protocol.hpp. It serves until the daemon kills it. A rank that goes away
 // ends its model's sums, but not the server, which must not look like the cause.
-#include <arpa/inet.h>
+#include <netdb.h>
 #include <sys/socket.h>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
@@ -159,12 +159,15 @@ std::string required(const char* variable) {
 // The store would otherwise listen on every interface.
 int listen_on(const std::string& host, uint16_t port) {
   const std::string what = c10::str("cannot listen on ", host, ":", port);
-  const int socket = checked(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), what);
+  const addrinfo numeric{.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (::getaddrinfo(host.c_str(), std::to_string(port).c_str(), &numeric, &found) != 0)
+    throw std::runtime_error(what);
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> address(found, ::freeaddrinfo);
+  const int socket = checked(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0), what);
   const int yes = 1;
   ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-  sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port)};
-  if (::inet_pton(AF_INET, host.c_str(), &address.sin_addr) != 1) throw std::runtime_error(what);
-  checked(::bind(socket, reinterpret_cast<sockaddr*>(&address), sizeof address), what);
+  checked(::bind(socket, address->ai_addr, address->ai_addrlen), what);
   return socket;
 }
 

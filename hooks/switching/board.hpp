@@ -16,6 +16,9 @@
 // When. Each model has a Track, which counts the steps that any rank has begun. The first rank to
 // begin a step raises that count, and in the same word says which generation the step uses. The
 // others find the step begun, and follow.
+//
+// A job on several nodes has a Board on each. There the daemons commit or withdraw, once they have
+// all nodes' votes, and a word in the group's store takes the Track's place: see far_follower.hpp.
 namespace ddpd::switching {
 
 inline constexpr const char* kBoardVariable = "DDPD_BOARD";  // as map_inherited() takes it
@@ -25,6 +28,7 @@ inline constexpr uint64_t kMagic = 0x64647062'00000001;
 inline constexpr size_t kMostSeats = 4096;
 inline constexpr size_t kMostTracks = 4096;
 inline constexpr size_t kMostPlanBytes = 64 << 10;
+inline constexpr size_t kMostKeptSwitches = 64;  // for a model that is far behind
 
 /// Numbers a proposal. Generation 0 is the hook that the workers were started with.
 using Generation = uint32_t;
@@ -80,6 +84,7 @@ struct alignas(64) Track {
 struct Board {
   std::atomic<uint64_t> magic;
   std::atomic<uint32_t> seats_used;
+  std::atomic<uint32_t> is_one_of_many;
   std::atomic<Agenda> agenda;
   std::array<PostedPlan, 2> plans;  // the committed one, and the open one
   std::array<Seat, kMostSeats> seats;

@@ -2,18 +2,25 @@
 
 namespace ddpd::switching {
 
-Chair::Chair(Board& board, size_t seats) : board_(board), seats_(seats) {
+Chair::Chair(Board& board, size_t seats, bool is_one_of_many) : board_(board), seats_(seats) {
+  board_.is_one_of_many = is_one_of_many ? 1 : 0;
   board_.seats_used = seats;
   board_.magic = kMagic;
 }
 
-void Chair::propose(const Plan& plan) {
+void Chair::propose(const Plan& plan, Generation generation) {
   const Generation committed = board_.agenda.load().committed;
   PostedPlan& spare = board_.plans[board_.plans[0].generation == committed ? 1 : 0];
   spare.generation = 0;
   spare.text.store(plan.encode());
-  spare.generation = ++generation_;
+  spare.generation = generation_ = generation;
   board_.agenda = {committed, generation_};
+}
+
+bool Chair::all_agree() const {
+  bool has_voter = false;
+  for (size_t seat = 0; seat < seats_; ++seat) has_voter = has_voter || is_taken(seat);
+  return has_voter && yet_to_vote().empty();
 }
 
 Chair::Verdict Chair::verdict() const {

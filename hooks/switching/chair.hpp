@@ -19,10 +19,15 @@ class Chair {
   };
 
   /// `board` starts zeroed.
-  Chair(Board& board, size_t seats);
+  Chair(Board& board, size_t seats, bool is_one_of_many = false);
 
   /// The last proposal must not be open. The rest of the methods are about this one.
-  void propose(const Plan& plan);
+  void propose(const Plan& plan) { propose(plan, generation_ + 1); }
+
+  // Of one board among many: all get the same `generation`, and the workers decide nothing.
+  void propose(const Plan& plan, Generation generation);
+  bool all_agree() const;
+  void commit() { board_.agenda = {generation_, 0}; }
 
   Verdict verdict() const;
 

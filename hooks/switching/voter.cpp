@@ -1,6 +1,7 @@
 #include "hooks/switching/voter.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/inherited_memory.hpp"
 #include "hooks/catalog/catalog.hpp"
@@ -13,7 +14,9 @@ class Voter::Model {
   std::string label;
   std::string pinned_hook;
   Facts facts;
+  bool has_stepped = false;
   std::optional<Follower> follower;
+  std::optional<FarFollower> far_follower;
 
   std::string objection_to(const Plan& plan) const {
     const bool wants_shm = plan.insists_on_shm();
@@ -26,6 +29,8 @@ class Voter::Model {
       why =
           "cannot be told from others across its ranks, which must each be one process that ddpd "
           "started";
+    } else if (has_stepped && !follower && !far_follower) {
+      why = "has a process group with no store";
     } else if (!facts.on_cpu && (wants_shm || catalog::entry_of(plan.hook).cpu_only)) {
       why = "has its gradients on a GPU, and that hook needs them on the CPU";
     } else if (wants_shm && facts.lacks_shared_memory) {
@@ -61,28 +66,38 @@ void Voter::pin(Model& model, const std::string& hook) {
   model.pinned_hook = hook;
 }
 
-std::optional<Plan> Voter::begin_step(Model& model, uint64_t step, const Facts& facts) {
-  if (!model.follower || model.facts != facts) {
+// A group's models take their first steps in the same order on all its ranks, as collectives must.
+void Voter::start_following(Model& model, const std::function<CompareSet()>& store) {
+  const Facts& facts = model.facts;
+  std::string name =
+      std::to_string(process_number_) + "/" + facts.group + "/" + std::to_string(facts.ranks);
+  name += "/" + std::to_string(++started_in_group_[name]);
+  if (board_.is_one_of_many == 0) {
+    if (!model.follower.emplace(board_, name, facts.ranks).has_track())
+      warn_once("too many models: later ones keep the hook that the job started with");
+  } else if (CompareSet compare_set = store()) {
+    model.far_follower.emplace(std::move(compare_set), "ddpd/switches/" + name, facts.rank,
+                               facts.ranks);
+  }
+}
+
+std::optional<Plan> Voter::begin_step(Model& model, uint64_t step, const Facts& facts,
+                                      const std::function<CompareSet()>& store) {
+  if (!model.has_stepped || model.facts != facts) {
     const std::scoped_lock lock(mutex_);
     model.facts = facts;
-    // A group's models take their first steps in the same order on all its ranks, as collectives
-    // must.
-    if (!model.follower) {
-      const std::string name =
-          std::to_string(process_number_) + "/" + facts.group + "/" + std::to_string(facts.ranks);
-      model.follower.emplace(board_, name + "/" + std::to_string(++started_in_group_[name]),
-                             facts.ranks);
-      if (!model.follower->has_track())
-        warn_once("too many models: later ones keep the hook that the job started with");
-    }
+    if (!std::exchange(model.has_stepped, true)) start_following(model, store);
   }
   if (const Generation open = board_.agenda.load().open;
       open != 0 && considered_.exchange(open) != open)
     vote(open);
 
-  const std::optional<Generation> generation = model.follower->begin_step(step);
-  if (!generation) return std::nullopt;
+  std::optional<Generation> generation;
+  if (model.follower) generation = model.follower->begin_step(step);
+  if (!generation && !model.far_follower) return std::nullopt;
   const std::scoped_lock lock(mutex_);
+  if (model.far_follower) generation = model.far_follower->begin_step(step, board_.agenda);
+  if (!generation) return std::nullopt;
   if (!model.pinned_hook.empty()) return std::nullopt;
   std::optional<Plan> plan =
       agreed_.contains(*generation) ? agreed_[*generation] : read_plan(*generation);
@@ -106,17 +121,21 @@ void Voter::vote(Generation open) {
   if (!objection->empty()) {
     seat_.objection.store(*objection);
     seat_.objected = open;
-    board_.agenda.compare_exchange_strong(agenda, {agenda.committed, 0});
+    if (board_.is_one_of_many == 0)
+      board_.agenda.compare_exchange_strong(agenda, {agenda.committed, 0});
     return;
   }
   {
-    // For a model that is so far behind that the board has moved on.
-    constexpr size_t kMostKept = 64;
     const std::scoped_lock lock(mutex_);
     agreed_[open] = *plan;
-    if (agreed_.size() > kMostKept) agreed_.erase(agreed_.begin());
+    if (agreed_.size() > kMostKeptSwitches) agreed_.erase(agreed_.begin());
+    for (const auto& weak : models_) {
+      if (const ModelPtr model = weak.lock(); model && model->far_follower)
+        model->far_follower->arm();
+    }
   }
   seat_.agreed = open;
+  if (board_.is_one_of_many != 0) return;
   const auto seats = std::span(board_.seats).first(std::min<size_t>(board_.seats_used, kMostSeats));
   if (std::ranges::all_of(
           seats, [open](const Seat& seat) { return seat.processes == 0 || seat.agreed == open; }))
@@ -134,6 +153,8 @@ std::optional<Plan> Voter::read_plan(Generation generation) const {
 
 // An objection, an empty one to agree, or none while this worker cannot tell yet.
 std::optional<std::string> Voter::opinion_of(const Plan& plan) {
+  if (board_.is_one_of_many != 0 && seat_.processes > 1)
+    return "several processes have built models, and across nodes a rank must be only one";
   {
     const std::scoped_lock lock(mutex_);
     for (const auto& weak : models_) {

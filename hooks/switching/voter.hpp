@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "hooks/catalog/plan.hpp"
+#include "hooks/switching/far_follower.hpp"
 #include "hooks/switching/follower.hpp"
 
 namespace ddpd::switching {
@@ -21,6 +22,7 @@ class Voter {
     uint32_t ranks = 0;
     bool on_cpu = true;
     bool lacks_shared_memory = false;
+    uint32_t rank = 0;
 
     bool operator==(const Facts&) const = default;
   };
@@ -45,10 +47,13 @@ class Voter {
   /// From now on the model objects to every switch, and ignores those that were agreed.
   void pin(Model& model, const std::string& hook);
 
-  /// Returns the plan that holds from this step on, if that is a new one.
-  std::optional<Plan> begin_step(Model& model, uint64_t step, const Facts& facts);
+  /// Returns the plan that holds from this step on, if that is a new one. `store` is asked once, in
+  /// a job on several nodes, for the way to the group's store.
+  std::optional<Plan> begin_step(Model& model, uint64_t step, const Facts& facts,
+                                 const std::function<CompareSet()>& store = {});
 
  private:
+  void start_following(Model& model, const std::function<CompareSet()>& store);
   void vote(Generation open);
   std::optional<Plan> read_plan(Generation generation) const;
   std::optional<std::string> opinion_of(const Plan& plan);

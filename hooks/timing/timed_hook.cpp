@@ -38,6 +38,16 @@ std::string unique_label(const std::string& name) {
   return number == 1 ? name : c10::str(name, "_", number);
 }
 
+// It connects when it is first used, which in most jobs is never.
+switching::CompareSet compare_set_of(const StorePtr& shared) {
+  if (!shared) return nullptr;
+  return [shared, own = StorePtr()](const std::string& key, const std::string& expected,
+                                    const std::string& desired) mutable {
+    if (!own) own = compat::own_connection(shared);
+    return own->compareSet(key, expected, desired);
+  };
+}
+
 TimedHook::PythonSupport& python_support() {
   static TimedHook::PythonSupport support;
   return support;
@@ -94,10 +104,11 @@ void TimedHook::offer(Origin origin, const std::string& name, Foreign hook) {
 void TimedHook::follow_switch(const at::Tensor& gradient) {
   if (!enrolment_) return;
   c10d::ProcessGroup& group = *compat::group_of(reducer_);
-  std::optional<Plan> plan =
-      voter_->begin_step(*enrolment_, step_,
-                         {compat::name_of(group), static_cast<uint32_t>(group.getSize()),
-                          gradient.is_cpu(), channel_.lacks_shared_memory()});
+  std::optional<Plan> plan = voter_->begin_step(
+      *enrolment_, step_,
+      {compat::name_of(group), static_cast<uint32_t>(group.getSize()), gradient.is_cpu(),
+       channel_.lacks_shared_memory(), static_cast<uint32_t>(group.getRank())},
+      [&group] { return compare_set_of(group.getStore()); });
   if (!plan) return;
   plan->script_hook = plan_.script_hook;
   plan_ = plan->with_optional_shm();

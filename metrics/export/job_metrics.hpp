@@ -19,6 +19,7 @@ struct JobFacts {
   std::string name;
   std::string hook;
   int world_size = 0;
+  std::string slurm_job;
   int restarts = 0;
   int hook_switches = 0;
   std::optional<int> exit_code;

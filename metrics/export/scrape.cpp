@@ -46,12 +46,11 @@ class Page {
     out.sample_sum = static_cast<double>(distribution.sum) / 1e9;
   }
 
-  std::string text() && {
+  std::vector<prometheus::MetricFamily> families() && {
     std::vector<prometheus::MetricFamily> families;
     families.reserve(families_.size());
     for (auto& [name, family] : families_) families.push_back(std::move(family));
-    return static_cast<const prometheus::Serializer&>(prometheus::TextSerializer())
-        .Serialize(families);
+    return families;
   }
 
  private:
@@ -96,7 +95,11 @@ void add_worker(Page& page, const std::string& job_name, const WorkerSnapshot& w
 void add_job(Page& page, const JobFacts& job) {
   const ClientMetric::Label name{"job_name", job.name};
   page.gauge("ddpd_job_info", "The job's configuration, in its labels.",
-             {name, {"hook", job.hook}, {"world_size", std::to_string(job.world_size)}}, 1);
+             {name,
+              {"hook", job.hook},
+              {"world_size", std::to_string(job.world_size)},
+              {"slurm_job_id", job.slurm_job}},
+             1);
   page.counter("ddpd_job_restarts_total", "Restarts of the job after a failure.", {name},
                job.restarts);
   page.counter("ddpd_job_hook_switches_total", "Times that the running job's hook was switched.",
@@ -135,14 +138,20 @@ void add_daemon(Page& page, const DaemonFacts& daemon) {
 
 }  // namespace
 
-std::string render_metrics(std::span<const JobSnapshot> jobs, const DaemonFacts& daemon) {
+std::vector<prometheus::MetricFamily> families_of(std::span<const JobSnapshot> jobs,
+                                                  const DaemonFacts& daemon) {
   Page page;
   add_daemon(page, daemon);
   for (const JobSnapshot& job : jobs) {
     add_job(page, job.facts);
     for (const WorkerSnapshot& worker : job.workers) add_worker(page, job.facts.name, worker);
   }
-  return std::move(page).text();
+  return std::move(page).families();
+}
+
+std::string render_metrics(std::span<const JobSnapshot> jobs, const DaemonFacts& daemon) {
+  return static_cast<const prometheus::Serializer&>(prometheus::TextSerializer())
+      .Serialize(families_of(jobs, daemon));
 }
 
 }  // namespace ddpd

@@ -4,6 +4,10 @@
 
 #include "metrics/export/job_metrics.hpp"
 
+namespace prometheus {
+struct MetricFamily;
+}
+
 namespace ddpd {
 
 struct DaemonFacts {
@@ -15,6 +19,9 @@ struct DaemonFacts {
   std::map<std::string, uint64_t> jobs;  // by state
   std::optional<uint64_t> state_write_errors;
 };
+
+std::vector<prometheus::MetricFamily> families_of(std::span<const JobSnapshot> jobs,
+                                                  const DaemonFacts& daemon = {});
 
 /// The page at /metrics, in Prometheus's text format.
 std::string render_metrics(std::span<const JobSnapshot> jobs, const DaemonFacts& daemon = {});

@@ -148,6 +148,24 @@ stop_grace: 0.25)");
             std::tie(job.name, job.command, job.env, job.plan.options, job.stop_grace));
 }
 
+TEST(JobWriter, SoDoTheKeysForManyNodes) {
+  const std::string written = to_yaml(job_of(R"(
+command: sh
+nodes: 3
+rendezvous: {endpoint: "[::1]:7", node_rank: 2, id: x, timeout: 5s, lost_after: 3s}
+stall: {warn_after: never, fail_after: 9s}
+console: {local_ranks: [0], tee: "0:1", prefix: "${rank}: "}
+metrics: {per_bucket: true, discovery_dir: /found, linger: 4s, push: "http://gateway"})"));
+  const JobSpec job = job_of(written);
+  EXPECT_EQ(to_yaml(job), written);
+  EXPECT_EQ(job.rendezvous.host, "::1");
+  EXPECT_EQ(job.rendezvous.node_rank, 2);
+  EXPECT_EQ(job.stall.warn_after, std::nullopt);
+  EXPECT_EQ(job.stall.fail_after, std::chrono::seconds(9));
+  EXPECT_EQ(job.console.tee.of(0), 1);
+  EXPECT_EQ(job.metrics.discovery_dir, "/found");
+}
+
 TEST(JobReader, DamagedFilesAreReadOrRefusedWithAPlace) {
   const std::string clean =
       "command: [sh, 'a b']\nenv: &e {A: 1}\nhook:\n  name: powersgd\n  rank: 2\nstop_grace: 1m\n";

@@ -5,10 +5,21 @@ import shutil
 import pytest
 
 from harness import Run, Service
+from hosts import Network
 
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="the full number of kills and of jobs")
+    parser.addoption("--no-skips", action="store_true", help="a test that cannot run fails")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped, which --no-skips forbids: {report.longrepr[2]}"
+    return report
 
 
 def pytest_sessionstart():
@@ -61,3 +72,28 @@ def serve(tmp_path):
 def sized(request):
     """Chooses between the size for every day and that for --long."""
     return lambda short, long: long if request.config.getoption("--long") else short
+
+
+@pytest.fixture(scope="session")
+def network(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        yield Network(tmp_path_factory.mktemp("hosts"), stack)
+
+
+@pytest.fixture
+def start_node(tmp_path, network):
+    """Starts one node's `ddpd run` on its host. The nodes share workdir and runs_dir."""
+    numbers = itertools.count()
+    with contextlib.ExitStack() as stack:
+
+        def start(node, command, workers=1, rendezvous=None, host=None, **keys):
+            meeting = {"endpoint": "gpu01", "node_rank": node} | (rendezvous or {})
+            job = {"command": command, "workers_per_node": workers, "nodes": 2}
+            job |= {"workdir": str(tmp_path), "runs_dir": str(tmp_path / "runs")} | keys
+            job["rendezvous"] = {key: value for key, value in meeting.items() if value is not None}
+            prefix = network.hosts[node if host is None else host].enter
+            run = Run(tmp_path / f"daemon{next(numbers)}", job, node, prefix=prefix)
+            stack.callback(run.close)
+            return run
+
+        yield start

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ import urllib.request
 from pathlib import Path
 
 import psutil
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SCRIPTS = Path(__file__).resolve().parent / "scripts"
@@ -41,7 +43,7 @@ def http_get(url, timeout=30):
 
 def user_environment(**extra):
     """As in a user's shell: nothing of the tests' own set-up, nor of a batch system around them."""
-    hidden = ("PYTHON", "SLURM_", "OMP_", "DDPD_", "NOTIFY_SOCKET", "WATCHDOG_")
+    hidden = ("PYTHON", "SLURM_", "PET_", "OMP_", "DDPD_", "NOTIFY_SOCKET", "WATCHDOG_")
     return {k: v for k, v in os.environ.items() if not k.startswith(hidden)} | extra
 
 
@@ -63,6 +65,19 @@ def torchrun(ranks, *command, **options):
             process.terminate()  # killing it would leave its workers behind
     assert process.returncode == 0, errors
     return output
+
+
+def require(*programs, root=False):
+    """Skips a test that this machine cannot run."""
+    if root and os.geteuid() != 0:
+        pytest.skip("needs root, to make namespaces")
+    if missing := [program for program in programs if shutil.which(program) is None]:
+        pytest.skip(f"needs {', '.join(missing)}, which .ci/run installs")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def script(name, *arguments):
@@ -128,11 +143,12 @@ class Metrics:
 
 
 class RunFolder:
-    def __init__(self, path):
+    def __init__(self, path, node=0):
         self.path = Path(path)
+        self.node = self.path / f"node-{node}"
 
     def events(self, kind):
-        file = self.path / "node-0" / "events.jsonl"
+        file = self.node / "events.jsonl"
         lines = file.read_text().split("\n")[:-1] if file.exists() else []
         return [event for event in map(json.loads, lines) if event["event"] == kind]
 
@@ -151,7 +167,7 @@ class RunFolder:
 
     @property
     def metrics(self):
-        return Metrics((self.path / "node-0" / "metrics.prom").read_text())
+        return Metrics((self.node / "metrics.prom").read_text())
 
     @property
     def report(self):
@@ -218,8 +234,8 @@ class Daemon:
 class Run(Daemon, RunFolder):
     """One `ddpd run` of a job in its own folder."""
 
-    def __init__(self, folder, job, **options):
-        RunFolder.__init__(self, folder / "ddpd-runs" / "latest")
+    def __init__(self, folder, job, node=0, **options):
+        RunFolder.__init__(self, folder / job.get("runs_dir", "ddpd-runs") / "latest", node)
         Daemon.__init__(self, "run", folder / "job.yaml", job, **options)
 
 

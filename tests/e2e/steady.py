@@ -17,11 +17,12 @@ def pause(folder):
     wait_for((folder / "paused").exists, "the pause")
 
 
-def finish_as_plain_ddp_would(run, ranks, *arguments):
-    (run.folder / "stop").touch()
+def finish_as_plain_ddp_would(run, ranks, *arguments, folder=None):
+    folder = folder or run.folder
+    (folder / "stop").touch()
     run.wait()
-    steps, weights = torch.load(run.folder / "result")
-    plain = run.folder / "plain"
+    steps, weights = torch.load(folder / "result")
+    plain = folder / "plain"
     plain.mkdir()
     torchrun(ranks, *script("steady.py", "--steps", steps, *arguments)[1:], cwd=plain)
     assert run.metrics.hook_calls() > 0

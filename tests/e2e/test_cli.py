@@ -7,7 +7,7 @@ import statistics
 
 import pytest
 
-from harness import EXAMPLES, ROOT, ddpd, python, shell, user_environment
+from harness import EXAMPLES, ROOT, ddpd, python, shell
 
 
 @pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)
@@ -52,13 +52,6 @@ def test_bad_usage_exits_2(tmp_path, arguments, message):
     result = ddpd(*arguments, cwd=tmp_path)
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr
-
-
-@pytest.mark.parametrize("variable", ["SLURM_STEP_NUM_TASKS", "SLURM_JOB_NUM_NODES"])
-def test_several_slurm_tasks_are_refused_and_not_run_as_separate_jobs(variable):
-    result = ddpd("check", EXAMPLES / "digits.yaml", env=user_environment(**{variable: "2"}))
-    assert result.returncode == 2
-    assert f'{variable} is "2"' in result.stderr
 
 
 def test_every_hook_and_option_is_listed_and_documented():

@@ -61,12 +61,5 @@ TEST(Placement, UsesTheJobsScratchFolderIfThereIsOne) {
   remove_all(scratch);
 }
 
-TEST(Placement, FindsTheFirstHostOfANodeList) {
-  EXPECT_EQ(first_host("a,gpu[001-003,007]"), "a");
-  EXPECT_EQ(first_host("r[2,4]n[08-10]-ib,b"), "r2n08-ib");
-  for (const char* list : {"", "gpu[", "gpu[]", "gpu1]"})
-    EXPECT_THROW(first_host(list), std::runtime_error) << list;
-}
-
 }  // namespace
 }  // namespace ddpd

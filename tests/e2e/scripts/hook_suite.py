@@ -10,6 +10,7 @@ import random
 import sys
 import time
 
+import psutil
 import torch
 import torch.distributed as dist
 from common import generator
@@ -60,6 +61,11 @@ def gradients_after(model, step, number):
     return {name: g.coalesce() if g.is_sparse else g for name, g in found.items()}
 
 
+def bytes_sent():
+    """By this host to others."""
+    return sum(c.bytes_sent for name, c in psutil.net_io_counters(True).items() if name == "wire")
+
+
 def every_kind_of_step(label):
     module = type(label, (Probe,), {})(DTYPES, SHAPES)
     module.dense.append(torch.zeros(LARGE))
@@ -67,7 +73,12 @@ def every_kind_of_step(label):
     for parameter in module.dense[::4]:
         parameter.register_hook(lambda _: time.sleep(delays.random() * 0.002))
     model = DistributedDataParallel(module, bucket_cap_mb=0.002)
-    return {step: gradients_after(model, step, number) for number, step in enumerate(STEPS)}
+    dist.barrier()
+    before = bytes_sent()
+    found = {step: gradients_after(model, step, number) for number, step in enumerate(STEPS)}
+    dist.barrier()
+    on_the_wire[label] = bytes_sent() - before
+    return found
 
 
 def uneven_steps(by_initial_size):
@@ -78,6 +89,7 @@ def uneven_steps(by_initial_size):
 
 dist.init_process_group("gloo")
 results = {}
+on_the_wire = {}
 for label, hook in json.loads(sys.argv[1]).items():
     print(label)
     for variable in [name for name in os.environ if name.startswith("DDPD_HOOK")]:
@@ -90,5 +102,6 @@ for label, hook in json.loads(sys.argv[1]).items():
         "join_active": uneven_steps(False),
     }
 torch.save(results, f"gradients-{dist.get_rank()}.pt")
+torch.save(on_the_wire, f"wire-{dist.get_rank()}.pt")
 dist.barrier()
 dist.destroy_process_group()

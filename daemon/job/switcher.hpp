@@ -4,14 +4,15 @@
 
 namespace ddpd {
 
-/// Sees a job's live switches through, one at a time. The workers decide: see switching/board.hpp.
-/// A request outlasts a restart, and is put to the next attempt.
-class HookSwitch {
+/// Sees a job's live switches through, one at a time. A request outlasts a restart, and is put to
+/// the next attempt.
+class Switcher {
  public:
   struct Outcome {
     std::string refusal;           // empty if the switch was agreed
     std::optional<uint64_t> step;  // the first under the new hook, if that has come yet
     bool is_refused = false;       // and not merely given up, for a later switch or the job's end
+    bool was_in_force = false;
 
     std::string describe(const Plan& plan) const;
   };
@@ -31,38 +32,28 @@ class HookSwitch {
     Callback on_finished;
   };
 
-  HookSwitch(const Attempt::Context& job, World world);
+  virtual ~Switcher() = default;
 
   /// Replaces a request that is still open, and answers later. With no `timeout` it stays open
   /// until the workers answer.
-  void request(Plan plan, std::optional<Duration> timeout, Done done);
+  virtual void request(Plan plan, std::optional<Duration> timeout, Done done) = 0;
 
   /// Call it before the attempt's board goes, and with a `refusal` if no other attempt follows.
-  void leave_attempt(const std::string& refusal = "", bool is_refused = false);
+  virtual void leave_attempt(const std::string& refusal) = 0;
 
-  bool is_busy() const { return request_ != nullptr; }
+  /// A server that was started for the switch has ended.
+  virtual void object(const std::string& why) = 0;
 
- private:
-  struct Request {
-    Plan plan;
-    Time made_at;
-    Time deadline;
-    Done done;
-    switching::Chair* chair = nullptr;  // once it is proposed there
-    std::optional<Time> agreed_at;
-  };
+  virtual bool is_busy() const = 0;
 
-  void poll();
-  void advance(Request& request);
-  void propose(Request& request);
-  bool take_verdict(Request& request, switching::Chair::Verdict verdict);
-  std::string why_late(const Request& request) const;
-  void finish(const Outcome& outcome);
+ protected:
+  // The switch is certain once it is agreed. This only waits for the step's number.
+  static constexpr std::chrono::seconds kPatienceForStep{5};
 
-  const Attempt::Context& job_;
-  World world_;
-  std::unique_ptr<Request> request_;
-  Timer timer_;
+  static Duration next_poll(Time since);
+  static std::string describe(const Attempt::Context& job,
+                              const switching::Chair::Objection& objection);
+  static void announce(const Attempt::Context& job, const Plan& plan, const Outcome& outcome);
 };
 
 }  // namespace ddpd

@@ -1,0 +1,272 @@
+#include "config/torchrun.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "common/text.hpp"
+#include "common/usage_error.hpp"
+#include "config/field.hpp"
+#include "config/host.hpp"
+#include "config/overrides.hpp"
+
+namespace ddpd::config {
+namespace {
+
+constexpr auto kFlags = std::to_array<TorchrunFlag>({
+    {"nnodes"},
+    {"nproc-per-node", "workers_per_node"},
+    {"rdzv-backend"},
+    {"rdzv-endpoint"},
+    {"rdzv-id", "rendezvous.id"},
+    {"rdzv-conf"},
+    {"standalone", "", false},
+    {"max-restarts", "restart.max"},
+    {"monitor-interval"},
+    {"start-method"},
+    {"event-log-handler"},
+    {"role", "role"},
+    {"module", "", false},
+    {"no-python", "", false},
+    {"run-path", "", false},
+    {"log-dir", "runs_dir"},
+    {"redirects", "console.redirects"},
+    {"tee", "console.tee"},
+    {"log-line-prefix-template", "console.prefix"},
+    {"local-ranks-filter", "console.local_ranks"},
+    {"duplicate-stdout-filters"},
+    {"duplicate-stderr-filters"},
+    {"node-rank"},
+    {"master-addr"},
+    {"master-port"},
+    {"local-addr", "rendezvous.address"},
+    {"logs-specs"},
+    {"numa-binding", "numa_binding"},
+    {"signals-to-handle", "stop_signals"},
+    {"shutdown-timeout", "stop_grace"},
+    {"virtual-local-rank", "", false},
+    {"print-completion"},
+});
+
+// Older names, which torchrun still reads.
+const std::map<std::string_view, std::string> kOtherVariables{
+    {"shutdown-timeout", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"},
+    {"log-line-prefix-template", "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"}};
+
+NodePtr scalar_from(const std::string& origin, std::string text) {
+  const Source source{origin, std::filesystem::current_path(), false};
+  return std::make_shared<Node>(Kind::kScalar, Place{std::make_shared<Source>(source)},
+                                std::move(text));
+}
+
+// The flags of one command line, on their way into a document.
+class Translation {
+ public:
+  Translation(const std::map<std::string_view, std::string>& typed, const Environment& environment,
+              const NodePtr& document, std::vector<std::string>& warnings)
+      : original_(document), document_(document), warnings_(warnings) {
+    for (const TorchrunFlag& flag : kFlags) {
+      std::string variable = "PET_" + replaced(std::string(flag.name), "-", "_");
+      std::ranges::transform(variable, variable.begin(),
+                             [](unsigned char c) { return std::toupper(c); });
+      if (!environment.contains(variable) && kOtherVariables.contains(flag.name))
+        variable = kOtherVariables.at(flag.name);
+      if (typed.contains(flag.name)) {
+        give(flag, "--" + std::string(flag.name), typed.at(flag.name));
+      } else if (environment.contains(variable)) {
+        give(flag, variable, environment.at(variable));
+      }
+    }
+  }
+
+  std::optional<Field> operator[](std::string_view flag) const {
+    return given_.contains(flag) ? std::optional(given_.at(flag)) : std::nullopt;
+  }
+
+  NodePtr run() {
+    refuse_what_cannot_be_honoured();
+    for (const TorchrunFlag& flag : kFlags) {
+      if (const auto value = (*this)[flag.name]; value && !flag.key.empty()) put(flag.key, *value);
+    }
+    if (const auto is_virtual = (*this)["virtual-local-rank"])
+      put("virtual_local_rank", is_virtual->with_text("true"));
+    if (const auto nodes = (*this)["nnodes"]) put("nodes", fixed_count(*nodes));
+    if (const auto standalone = (*this)["standalone"]) {
+      put("rendezvous.standalone", standalone->with_text("true"));
+      pass_over({"rdzv-endpoint", "master-addr", "master-port"}, "--standalone");
+    } else {
+      translate_endpoint();
+    }
+    if (const auto settings = (*this)["rdzv-conf"]) translate_settings(*settings);
+    return document_;
+  }
+
+ private:
+  // As for torchrun, an empty value is none, and so is 0 for a switch.
+  void give(const TorchrunFlag& flag, const std::string& origin, const std::string& text) {
+    const Field field(scalar_from(origin, text), "the value");
+    if (!text.empty() && (flag.takes_value || field.integer(INT32_MIN, INT32_MAX) != 0))
+      given_.emplace(flag.name, field);
+  }
+
+  void put(std::string_view key, const Field& value) {
+    std::optional<Field> own = Field(original_, "");
+    for (const std::string& part : split(key, '.')) own = own ? (*own)[part] : std::nullopt;
+    if (!own || value.node().place.source->name.starts_with("--"))
+      document_ = with_node(document_, key, std::make_shared<Node>(value.node()));
+  }
+
+  void pass_over(std::initializer_list<std::string_view> flags, std::string_view reason) {
+    for (const std::string_view flag : flags) {
+      if (const auto value = (*this)[flag])
+        warnings_.push_back(fmt::format("{} has no effect with {}, as under torchrun",
+                                        value->node().place.source->name, reason));
+    }
+  }
+
+  void refuse_what_cannot_be_honoured() const {
+    const auto refuse = [this](std::string_view flag, std::string_view why,
+                               const Choices& but = {}) {
+      const auto value = (*this)[flag];
+      if (value && std::ranges::find(but, value->verbatim()) == but.end())
+        value->node().place.fail(
+            fmt::format("{} is not supported: {}", in_quotes(value->verbatim()), why));
+    };
+    refuse("rdzv-backend", "ddpd's nodes meet in a c10d store; use c10d or static",
+           {"c10d", "static"});
+    refuse("event-log-handler", "events go to events.jsonl in the run's folder", {"null"});
+    refuse("logs-specs", "logs go to the run's folder", {"default"});
+    refuse("duplicate-stdout-filters", "filter the logs in the run's folder instead");
+    refuse("duplicate-stderr-filters", "filter the logs in the run's folder instead");
+    refuse("print-completion", "ddpd's own completions are installed with it");
+    // Neither changes what a job does.
+    if (const auto interval = (*this)["monitor-interval"]) interval->duration();
+    if (const auto method = (*this)["start-method"])
+      method->choice({"spawn", "fork", "forkserver"});
+  }
+
+  // "2:2" is 2. A true range is left to the job's reader, which refuses it.
+  static Field fixed_count(const Field& nodes) {
+    const std::vector<std::string> ends = split(nodes.verbatim(), ':');
+    return ends.size() == 2 && ends[0] == ends[1] ? nodes.with_text(ends[0]) : nodes;
+  }
+
+  void translate_endpoint() {
+    const auto backend = (*this)["rdzv-backend"];
+    const bool is_static = !backend || backend->verbatim() == "static";
+    const auto rank = (*this)["node-rank"];
+    if (rank && is_static) put("rendezvous.node_rank", *rank);
+    if (!is_static) pass_over({"node-rank"}, "the c10d backend");
+    if (const auto endpoint = (*this)["rdzv-endpoint"]) {
+      put("rendezvous.endpoint", *endpoint);
+      pass_over({"master-addr", "master-port"}, "--rdzv-endpoint");
+      return;
+    }
+    const auto host = (*this)["master-addr"];
+    const auto port = (*this)["master-port"];
+    const auto nodes = (*this)["nnodes"];
+    std::string text = host ? host->verbatim() : "";
+    if (!text.starts_with('[') && std::ranges::count(text, ':') > 1) text = "[" + text + "]";
+    if (port) {
+      put("rendezvous.endpoint",
+          port->with_text(fmt::format("{}:{}", text, port->integer(0, 65535))));
+    } else if (host) {
+      const bool is_alone = !nodes || fixed_count(*nodes).verbatim() == "1";
+      put("rendezvous.endpoint", host->with_text(is_alone ? text : text + ":29500"));
+    }
+  }
+
+  void translate_settings(const Field& settings) {
+    std::map<std::string, Field> known;
+    for (const std::string& item : split(settings.verbatim(), ',')) {
+      const std::vector<std::string> pair = split(item, '=');
+      if (pair.size() != 2) settings.expected("key=value,key=value");
+      known.insert_or_assign(std::string(trimmed(pair[0])), settings.with_text(pair[1]));
+    }
+    const auto take = [&known](const std::string& name) {
+      auto entry = known.extract(name);
+      return entry ? std::optional(entry.mapped()) : std::nullopt;
+    };
+    for (const char* name : {"timeout", "join_timeout"}) {
+      if (const auto timeout = take(name)) put("rendezvous.timeout", *timeout);
+    }
+    if (const auto timeout = take("read_timeout")) put("rendezvous.lost_after", *timeout);
+    if (const auto is_host = take("is_host");
+        is_host &&
+        (is_host->verbatim() == "1" || (is_host->verbatim() != "0" && is_host->boolean())))
+      put("rendezvous.node_rank", is_host->with_text("0"));
+    if (const auto type = take("store_type")) type->choice({"tcp"});
+    for (const char* name : {"last_call_timeout", "close_timeout"}) take(name);  // of elastic jobs
+    if (!known.empty())
+      settings.node().place.fail(
+          in_quotes(known.begin()->first) +
+          " is not supported; ddpd takes timeout, join_timeout, read_timeout, is_host, store_type, "
+          "last_call_timeout and close_timeout");
+  }
+
+  std::map<std::string_view, Field> given_;
+  NodePtr original_;
+  NodePtr document_;
+  std::vector<std::string>& warnings_;
+};
+
+std::vector<std::string> interpreter_for(const Translation& flags, const std::string& script,
+                                         const Environment& environment) {
+  const auto module = flags["module"];
+  if (flags["no-python"] && !flags["run-path"]) {
+    if (module) module->node().place.fail("cannot go with --no-python");
+    return {};
+  }
+  if (module && !flags["run-path"]) return {default_python(environment), "-u", "-m"};
+  if (std::error_code ignored; !std::filesystem::exists(script, ignored))
+    throw UsageError("there is no script " + in_quotes(script));
+  return {default_python(environment), "-u"};
+}
+
+}  // namespace
+
+std::span<const TorchrunFlag> torchrun_flags() { return kFlags; }
+
+const TorchrunFlag* find_torchrun_flag(std::string_view word) {
+  const std::map<std::string_view, std::string_view> letters{
+      {"-m", "--module"}, {"-r", "--redirects"}, {"-t", "--tee"}};
+  if (letters.contains(word)) word = letters.at(word);
+  if (!word.starts_with("--") || word.size() == 2) return nullptr;
+  const std::string name = replaced(std::string(word.substr(2)), "_", "-");
+  std::vector<std::string_view> fitting;
+  for (const TorchrunFlag& flag : kFlags) {
+    if (flag.name.starts_with(name)) fitting.push_back(flag.name);
+  }
+  if (fitting.size() > 1)
+    throw UsageError(
+        fmt::format("{} could be --{}", printable(word), fmt::join(fitting, " or --")));
+  return fitting.empty() ? nullptr
+                         : std::ranges::find(kFlags, fitting.front(), &TorchrunFlag::name);
+}
+
+NodePtr TorchrunArguments::job_of(const std::vector<std::string>& script,
+                                  const Environment& environment,
+                                  std::vector<std::string>& warnings) const {
+  const Place place = scalar_from("the command line", "")->place;
+  Translation flags(typed_, environment, std::make_shared<Node>(Kind::kMap, place), warnings);
+  const NodePtr document = flags.run();
+  std::vector<std::string> words = interpreter_for(flags, script.front(), environment);
+  words.insert(words.end(), script.begin(), script.end());
+  const auto command = std::make_shared<Node>(Kind::kList, place);
+  for (const std::string& word : words)
+    command->items.push_back(std::make_shared<Node>(Kind::kScalar, place, word));
+  return with_node(document, "command", command);
+}
+
+NodePtr TorchrunArguments::applied_to(const NodePtr& document, const Environment& environment,
+                                      std::vector<std::string>& warnings) const {
+  for (const char* flag : {"module", "no-python", "run-path"}) {
+    if (typed_.contains(flag))
+      throw UsageError(fmt::format("--{} is for a script; a job's file has its own command", flag));
+  }
+  return Translation(typed_, environment, document, warnings).run();
+}
+
+}  // namespace ddpd::config

@@ -1,0 +1,54 @@
+// The courier carries one daemon's messages through a c10d store, since the daemon has no libtorch.
+// worker/python/courier.py is its twin, for a torch that has no native build.
+//
+//   courier HOST PORT INBOX SECONDS [LISTENING_FD]
+//
+// Each line of stdin is a queue's name, a space and a message, which it pushes there. What arrives
+// in queue INBOX it prints, a line each, after an empty line that says that it is connected. With a
+// descriptor it hosts the store. It ends when stdin does, or with 1 when the store is lost.
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include <iostream>
+
+namespace {
+
+constexpr std::chrono::milliseconds kLongestWait = std::chrono::days(20);  // poll() takes an int
+
+[[noreturn]] void give_up(const std::exception& error) {
+  const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
+  std::fprintf(stderr, "%s\n",
+               from_torch != nullptr ? from_torch->what_without_backtrace() : error.what());
+  std::_Exit(1);
+}
+
+void deliver(const c10::intrusive_ptr<c10d::Store>& store, const std::string& inbox) try {
+  store->setTimeout(kLongestWait);
+  for (std::vector<uint8_t> message;; message = store->queuePop(inbox, /*block=*/true)) {
+    message.push_back('\n');
+    std::fwrite(message.data(), 1, message.size(), stdout);
+    std::fflush(stdout);
+  }
+} catch (const std::exception& error) {
+  give_up(error);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (argc < 5) throw std::runtime_error("only `ddpd run` starts the courier");
+  c10d::TCPStoreOptions options{.port = static_cast<uint16_t>(std::stoi(argv[2])),
+                                .isServer = argc > 5,
+                                .waitWorkers = false,
+                                .timeout = std::chrono::seconds(std::stoi(argv[4]))};
+  if (options.isServer) options.masterListenFd = std::stoi(argv[5]);
+  const auto store = c10::make_intrusive<c10d::TCPStore>(argv[1], options);
+  std::thread(deliver, store->clone(), argv[3]).detach();
+
+  std::ios::sync_with_stdio(false);
+  for (std::string queue, message; std::getline(std::getline(std::cin, queue, ' '), message);)
+    store->queuePush(queue, {message.begin(), message.end()});
+  store->getNumKeys();  // a push has no reply, and the last must not be lost
+  std::_Exit(0);
+} catch (const std::exception& error) {
+  give_up(error);
+}

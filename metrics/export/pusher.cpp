@@ -1,0 +1,38 @@
+// The module behind push.hpp.
+#include <curl/curl.h>
+#include <prometheus/gateway.h>
+#include <prometheus/metric_family.h>
+
+#include "metrics/export/push.hpp"
+
+namespace {
+
+class Finished final : public prometheus::Collectable {
+ public:
+  explicit Finished(const std::vector<prometheus::MetricFamily>& families) : families_(families) {}
+  std::vector<prometheus::MetricFamily> Collect() const override { return families_; }
+
+ private:
+  const std::vector<prometheus::MetricFamily>& families_;
+};
+
+size_t discard(char* /*data*/, size_t size, size_t count, void* /*context*/) {
+  return size * count;
+}
+
+}  // namespace
+
+int ddpd_push(const std::string& url, const std::map<std::string, std::string>& group,
+              const std::vector<prometheus::MetricFamily>& families, std::string& problem) {
+  const auto configure = [](CURL* curl) {
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT, 10L);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, discard);  // it would go to stdout
+  };
+  prometheus::Gateway gateway(url, configure, "ddpd", group);
+  const auto metrics = std::make_shared<Finished>(families);
+  gateway.RegisterCollectable(metrics);
+  const int status = gateway.Push();
+  if (status < 0) problem = curl_easy_strerror(static_cast<CURLcode>(-status));
+  return status;
+}
