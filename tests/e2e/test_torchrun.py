@@ -1,0 +1,344 @@
+"""`ddpd run` in torchrun's place: its flags and variables, and SLURM's."""
+
+import contextlib
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from harness import DDPD, DEADLINE, ROOT, SCRIPTS, RunFolder, ddpd, user_environment
+
+SHOW = "import json, os, sys; print(json.dumps({'argv': sys.argv, 'main': __name__, **os.environ}))"
+TALK = ["--no-python", "sh", "-c", "echo out $RANK; echo err $RANK >&2"]
+ANY_PORT = ["--set", "metrics.listen=127.0.0.1:0"]
+STEP = {
+    "SLURM_JOB_ID": "7",
+    "SLURM_JOB_NUM_NODES": "2",
+    "SLURM_STEP_ID": "0",
+    "SLURM_STEP_NODELIST": "gpu[01-02]",
+    "SLURM_STEP_NUM_NODES": "2",
+    "SLURM_STEP_NUM_TASKS": "3",
+    "SLURM_STEP_TASKS_PER_NODE": "2,1",
+    "SLURM_NODEID": "1",
+    "SLURM_LOCALID": "0",
+    "SLURM_PROCID": "2",
+}
+
+
+class Shell:
+    """A user in a folder that has a train.py."""
+
+    def __init__(self, folder, stack):
+        self.folder, self._stack = folder, stack
+        self.latest = RunFolder(folder / "ddpd-runs" / "latest")
+        self._environment = user_environment(DDPD_SOCKET_DIR=str(folder))
+        (folder / "train.py").write_text(SHOW)
+
+    def call(self, *arguments, code=0, **variables):
+        result = ddpd(*arguments, cwd=self.folder, env=self._environment | variables)
+        assert result.returncode == code, result.stdout + result.stderr
+        return result
+
+    def run(self, *arguments, **options):
+        return self.call("run", *ANY_PORT, *arguments, **options)
+
+    def check(self, *arguments, **variables):
+        lines = self.call("check", *arguments, **variables).stdout.splitlines()
+        return dict(re.split(r": +", line, maxsplit=1) for line in lines)
+
+    def start(self, *arguments):
+        command = [DDPD, "run", *ANY_PORT, *arguments]
+        process = subprocess.Popen(command, cwd=self.folder, env=self._environment)
+        self._stack.enter_context(process)
+        self._stack.callback(process.kill)
+        return process
+
+    def seen_by(self, rank):
+        return json.loads(self.latest.log(rank))
+
+
+@pytest.fixture
+def user(tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield Shell(tmp_path, stack)
+
+
+def test_a_torchrun_line_trains_and_is_measured_with_no_file(user):
+    (user.folder / "train.py").write_text(
+        "import sys, torch, torch.distributed as dist\n"
+        "dist.init_process_group('gloo')\n"
+        "model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))\n"
+        "for _ in range(3):\n"
+        "    model.zero_grad()\n"
+        "    model(torch.tensor([1.0 + dist.get_rank()])).backward()\n"
+        "print(*sys.argv[1:], model.module.weight.grad.item())\n"
+        "dist.destroy_process_group()\n"
+    )
+    shown = user.run("--nproc-per-node", 2, "train.py", "--lr", "1e-3").stdout
+    for rank in (0, 1):
+        assert f"[rank {rank}] --lr 1e-3 1.5\n" in shown
+        assert user.latest.metrics.hook_calls(job_name="train", hook="allreduce", rank=rank) == 3
+
+
+def test_every_flag_of_the_real_torchrun_is_known_and_documented(user):
+    usage = [sys.executable, "-m", "torch.distributed.run", "--help"]
+    printed = subprocess.run(usage, capture_output=True, text=True, timeout=DEADLINE).stdout
+    heads = re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*)", printed, re.MULTILINE)
+    spellings = {spelling for head in heads for spelling in head.split(", ")}
+    assert {"--nnodes", "--nproc_per_node", "-m", "--shutdown-timeout"} <= spellings
+
+    manual = (ROOT / "docs" / "torchrun.md").read_text()
+    cells = "".join(re.findall(r"^\| (`-[^|]*)", manual, re.MULTILINE))
+    assert set(re.findall(r"`(.*?)`", cells)) == {flag.replace("_", "-") for flag in spellings}
+    for spelling in sorted(spellings - {"-h", "--help"}):
+        complaint = user.call("check", spelling, code=2).stderr
+        assert re.search(rf"{spelling} needs a value|SCRIPT is required", complaint), complaint
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables"),
+    [
+        (["--nproc-per-node", "3", "--max-restarts", "2"], {}),
+        (["--nproc_per_node", "3", "--max_restarts=2"], {}),
+        (["--nproc=3", "--max", "2", "--nnodes=1:1"], {}),
+        ([], {"PET_NPROC_PER_NODE": "3", "PET_MAX_RESTARTS": "2", "PET_NNODES": ""}),
+        (["--nproc-per-node=3"], {"PET_NPROC_PER_NODE": "bad", "PET_MAX_RESTARTS": "2"}),
+    ],
+)
+def test_each_spelling_gives_the_same_job(user, flags, variables):
+    job = user.check(*flags, "train.py", **variables)
+    assert (job["name"], job["nodes"]) == ("train", "1")
+    assert "world size 3" in job["ranks"]
+    assert job["restart"].startswith("max=2 ")
+
+
+def test_set_beats_a_flag_which_beats_the_file_which_beats_a_variable(user):
+    (user.folder / "job.yaml").write_text("command: [python, train.py]\nrestart: {max: 2}\n")
+    variables = {"PET_MAX_RESTARTS": "1", "PET_NPROC_PER_NODE": "5"}
+    flag, override = ["--max-restarts=3"], ["--set", "restart.max=4"]
+    for words, restarts in (([], 2), (flag, 3), ([*override, *flag], 4)):
+        job = user.check(*words, "job.yaml", **variables)
+        assert job["restart"].startswith(f"max={restarts} ")
+        assert "world size 5" in job["ranks"]
+
+
+def test_the_shutdown_timeout_has_an_older_variable_too(user):
+    older = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "7"}
+    assert user.check("train.py", **older)["stop_grace"] == "7s"
+    assert user.check("train.py", PET_SHUTDOWN_TIMEOUT="8", **older)["stop_grace"] == "8s"
+
+
+@pytest.mark.parametrize(
+    ("flags", "this", "meeting"),
+    [
+        ("--master-addr=gpu01 --node-rank=1", "node 1", 'gpu01:29500 as "train"'),
+        ("--master_addr=fd00::1 --master_port=1234 --node_rank=0", "node 0", "[fd00::1]:1234"),
+        ("--rdzv-backend=c10d --rdzv-endpoint=gpu01 --rdzv-id=7", "whichever", ':29400 as "7"'),
+        (
+            "--rdzv-endpoint=gpu01:1234 --rdzv-conf=is_host=1,join_timeout=5,read_timeout=6",
+            "node 0",
+            "timeout=5s lost_after=6s",
+        ),
+    ],
+)
+def test_the_rendezvous_flags_say_where_the_nodes_meet(user, flags, this, meeting):
+    nodes = user.check("--nnodes=2", *flags.split(), "train.py")["nodes"]
+    assert nodes.startswith(f"2, of which this is {this}")
+    assert meeting in nodes
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--master-port=1234", "--standalone"],
+        ["--master-port=1234", "--rdzv-endpoint=localhost:0"],
+        ["--node-rank=1", "--rdzv-backend=c10d"],
+    ],
+)
+def test_a_flag_that_another_makes_void_is_warned_of(user, flags):
+    result = user.call("check", *flags, "train.py")
+    assert f"{flags[0].split('=')[0]} has no effect" in result.stderr
+    assert "on a free port" in result.stdout
+
+
+def test_what_follows_the_script_is_the_scripts(user):
+    words = ["--nproc-per-node", "9", "--help", "--set", "a=b", "-m", "--", "", "007", "a 'b", "~"]
+    user.run("--hook", "fp16", "train.py", *words)
+    assert user.seen_by(0)["argv"] == ["train.py", *words]
+    assert (user.latest.report["world_size"], user.latest.report["hook"]) == (1, "fp16")
+
+
+@pytest.mark.parametrize(("flags", "variables"), [(["-m"], {}), ([], {"PET_MODULE": "1"})])
+def test_a_module_runs_as_under_python_m(user, flags, variables):
+    (user.folder / "package").mkdir()
+    (user.folder / "package" / "json.py").write_text(SHOW)
+    user.run(*flags, "package.json", "-t", **variables)
+    seen = user.seen_by(0)
+    assert (seen["main"], seen["argv"][1:]) == ("__main__", ["-t"])
+    assert user.latest.report["name"] == "package.json"
+
+
+def test_no_python_runs_the_program_itself_and_its_code_comes_back(user):
+    user.run("--no_python", "sh", "-c", "echo $0; exit 7", "${local_rank}", code=7)
+    assert user.latest.log(0) == "0\n"
+
+
+def test_python_exec_chooses_the_interpreter(user):
+    job = user.check("--no-python", "--run-path", "train.py", PYTHON_EXEC="/bin/echo")
+    assert job["command"] == "/bin/echo -u train.py"
+
+
+def test_role_id_and_virtual_local_rank_reach_the_workers(user):
+    flags = ["--nproc-per-node=2", "--role=critic", "--rdzv-id=abc", "--virtual-local-rank"]
+    user.run(*flags, "train.py", CUDA_VISIBLE_DEVICES="5,3")
+    names = "ROLE_NAME", "ROLE_RANK", "TORCHELASTIC_RUN_ID", "LOCAL_RANK", "CUDA_VISIBLE_DEVICES"
+    seen = [" ".join(user.seen_by(rank)[name] for name in names) for rank in (0, 1)]
+    assert seen == ["critic 0 abc 0 5", "critic 1 abc 0 3"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "out", "err"),
+    [
+        ([], [0, 1], [0, 1]),
+        (["--redirects", "3"], [], []),
+        (["-r1"], [], [0, 1]),
+        (["-r", "0:1,1:2"], [1], [0]),
+        (["-r", "3", "--tee", "1:2"], [], [1]),
+        (["-t", "3", "--local-ranks-filter", "1"], [1], [1]),
+    ],
+)
+def test_the_console_shows_what_is_asked_and_the_log_folder_has_all(user, flags, out, err):
+    result = user.run("--nproc-per-node=2", "--log-dir=logs", *flags, *TALK)
+    for word, text, ranks in (("out", result.stdout, out), ("err", result.stderr, err)):
+        lines = sorted(line for line in text.splitlines() if line.startswith("[rank"))
+        assert lines == [f"[rank {rank}] {word} {rank}" for rank in ranks]
+    run = RunFolder(user.folder / "logs" / "latest")
+    for rank in (0, 1):
+        assert sorted(run.log(rank).splitlines()) == [f"err {rank}", f"out {rank}"]
+    assert not (user.folder / "ddpd-runs").exists()
+
+
+def test_the_prefix_template_marks_lines_also_when_the_stored_job_runs_again(user):
+    template = "--log-line-prefix-template=[${role_name}${local_rank}]:${rank}@${hostname}: "
+    first = user.run("--nproc-per-node=2", "--role=a", "-r0:1", template, *TALK)
+    host = user.latest.events("job_started")[0]["host"]
+    again = user.run(user.latest.path / "job.yaml")
+    assert first.stdout == again.stdout == f"[a1]:1@{host}: out 1\n"
+
+
+def test_a_signal_to_handle_stops_the_job_and_another_is_only_passed_on(user):
+    flags = ["--signals-to-handle=SIGTERM,SIGUSR1", "--shutdown-timeout=0.5", "--max-restarts=1"]
+    process = user.start(*flags, SCRIPTS / "signals.py")
+    user.latest.wait_for_log("ready", [0])
+    process.send_signal(signal.SIGUSR2)
+    user.latest.wait_for_log("SIGUSR2", [0])
+    process.send_signal(signal.SIGUSR1)
+
+    # The script goes on after USR1, so it takes the timeout to end it: well before the usual 30 s.
+    assert process.wait(20) == 128 + signal.SIGUSR1
+    assert user.latest.log(0) == "ready\nSIGUSR2\nSIGUSR1\n"
+    assert [e["exit_code"] for e in user.latest.events("process_exited")] == [128 + signal.SIGKILL]
+
+
+REFUSED = [
+    ("--nnodes", "2:4", "elastic"),
+    ("--nproc-per-node", "xpu", "xpu"),
+    ("--rdzv-backend", "etcd", '"etcd" is not supported'),
+    ("--rdzv-backend", "etcd-v2", '"etcd-v2" is not supported'),
+    ("--rdzv-conf", "protocol=https", '"protocol" is not supported'),
+    ("--rdzv-conf", "store_type=file", "file"),
+    ("--event-log-handler", "console", "events.jsonl"),
+    ("--logs-specs", "custom", '"custom" is not supported'),
+    ("--duplicate-stdout-filters", "loss", "not supported"),
+    ("--duplicate-stderr-filters", "loss", "not supported"),
+    ("--print-completion", "bash", "not supported"),
+    ("--signals-to-handle", "SIGKILL", "SIGKILL"),
+    ("--start-method", "thread", "thread"),
+    ("--monitor-interval", "often", "often"),
+    ("--redirects", "4", "4"),
+    ("--master-port", "65536", "65536"),
+]
+
+
+@pytest.mark.parametrize(("flag", "value", "reason"), REFUSED)
+def test_what_cannot_be_honoured_is_refused_by_name(user, flag, value, reason):
+    variable = "PET_" + flag[2:].upper().replace("-", "_")
+    typed = user.run(flag, value, "train.py", code=2).stderr
+    inherited = user.run("train.py", code=2, **{variable: value}).stderr
+    for name, complaint in ((flag, typed), (variable, inherited)):
+        assert name in complaint
+        assert reason in complaint
+    assert [path.name for path in user.folder.iterdir()] == ["train.py"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--nproc-per-gpu=2 train.py", 'has an option "--nproc-per-gpu"'),
+        ("--rdzv=c10d train.py", "could be --rdzv-backend or"),
+        ("--standalone=1 train.py", "--standalone takes no value"),
+        ("--nproc-per-node=2 trian.py", 'no script "trian.py"'),
+        ("-m --no-python train", "cannot go with --no-python"),
+        ("--nnodes=2 train.py", "nothing says where they meet"),
+        ("--nnodes=2 --standalone train.py", "means one node"),
+        ("--nnodes=2 --rdzv-endpoint=localhost:0 train.py", "has port 0"),
+        ("--nnodes=2 --node-rank=2 --master-addr=localhost train.py", "--node-rank"),
+        ("--node-rank=1 train.py", "it has 1 node"),
+        ("--numa-binding=node train.py", "its own NVIDIA GPU"),
+    ],
+)
+def test_a_line_that_makes_no_job_exits_2(user, words, message):
+    assert message in user.run(*words.split(), code=2, CUDA_VISIBLE_DEVICES="").stderr
+    assert not user.latest.path.exists()
+
+
+def test_a_slurm_step_gives_the_job_its_shape_unless_it_is_standalone(user):
+    job = user.check("train.py", **STEP)
+    assert job["nodes"].startswith("2, of which this is node 1; they meet at gpu01:")
+    assert job["ranks"].startswith("2 for this task")
+    assert user.check("--standalone", "train.py", **STEP)["nodes"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "other"),
+    [
+        ("SLURM_STEP_NODELIST", "gpu[01-", "SLURM_STEP_TASKS_PER_NODE"),
+        ("SLURM_STEP_NODELIST", "gpu[02-01]", "SLURM_STEP_TASKS_PER_NODE"),
+        ("SLURM_STEP_NODELIST", "gpu[0-99999999999]", "SLURM_STEP_TASKS_PER_NODE"),
+        ("SLURM_STEP_NODELIST", "", "SLURM_STEP_TASKS_PER_NODE"),
+        ("SLURM_STEP_NODELIST", "gpu[01-03]", "SLURM_STEP_TASKS_PER_NODE"),
+        ("SLURM_STEP_TASKS_PER_NODE", "2(x", "SLURM_STEP_NODELIST"),
+        ("SLURM_STEP_NUM_NODES", "3", "SLURM_STEP_NODELIST"),
+        ("SLURM_STEP_NUM_TASKS", "4", "SLURM_STEP_TASKS_PER_NODE"),
+        ("SLURM_NODEID", "2", "SLURM_STEP_NODELIST"),
+        ("SLURM_LOCALID", "1", "SLURM_STEP_TASKS_PER_NODE"),
+        ("SLURM_PROCID", "3", "SLURM_STEP_NUM_TASKS"),
+    ],
+)
+def test_a_step_that_makes_no_sense_shows_both_values(user, name, value, other):
+    complaint = user.call("check", "train.py", code=2, **STEP | {name: value}).stderr
+    assert f'{name} is "{value}"' in complaint
+    assert f'{other} is "{STEP[other]}"' in complaint
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--nnodes=3", "nodes: 3, but SLURM's step has 2 (gpu[01-02])"),
+        ("--node-rank=0", 'node rank is 0, but SLURM_NODEID is "1"'),
+        ("--nproc-per-node=2", 'workers_per_node: 2, but SLURM_STEP_TASKS_PER_NODE is "2,1"'),
+        ("--numa-binding=node", "--cpu-bind"),
+    ],
+)
+def test_a_flag_that_contradicts_the_step_is_refused(user, flag, message):
+    assert message in user.call("check", flag, "train.py", code=2, **STEP).stderr
+
+
+def test_an_allocation_of_several_nodes_needs_srun(user):
+    complaint = user.run("train.py", code=2, SLURM_JOB_ID="7", SLURM_JOB_NUM_NODES="2").stderr
+    assert 'SLURM_JOB_NUM_NODES is "2"' in complaint
+    assert "srun --ntasks-per-node=1 ddpd run" in complaint
+    assert not user.latest.path.exists()
