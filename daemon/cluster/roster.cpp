@@ -44,14 +44,15 @@ std::optional<Roster::Refusal> Roster::mismatch(const Json& hello, const Json& o
   const auto differs = [&](const char* what, const Json& theirs, const Json& own) {
     return Refusal{Refusal::Kind::kMismatch, "the nodes disagree: " + both(what, theirs, own)};
   };
-  for (const char* key :
-       {"protocol", "nodes", "script_hook", "restart.max", "rendezvous.lost_after"}) {
+  for (const char* key : {"protocol", "nodes", "restart.max", "rendezvous.lost_after"}) {
     if (hello.at(key) != ours.at(key)) return differs(key, hello.at(key), ours.at(key));
   }
   // Each lists the hook that it started with, and that after live switches.
   const Json& hooks = hello.at("hooks");
   if (std::ranges::find_first_of(hooks, ours.at("hooks")) == hooks.end())
     return differs("hook", hooks.back(), ours.at("hooks").back());
+  if (hello.at("script_hook") != ours.at("script_hook"))
+    return differs("script_hook", hello.at("script_hook"), ours.at("script_hook"));
   return std::nullopt;
 }
 

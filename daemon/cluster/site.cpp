@@ -15,6 +15,7 @@ namespace ddpd {
 namespace {
 
 constexpr int kUsualStorePort = 29400;
+constexpr std::string_view kInteractiveStep = "4294967290";  // of salloc's shell
 
 class SlurmVariables {
  public:
@@ -149,7 +150,7 @@ Site site_of(JobSpec& job, const Environment& environment) {
 
   // The user may start each node by hand, or as a step of its own.
   const bool is_by_hand = job.nodes > 1 && !rendezvous.host.empty();
-  if (slurm.has("SLURM_STEP_NUM_TASKS") &&
+  if (slurm.has("SLURM_STEP_NUM_TASKS") && slurm.text("SLURM_STEP_ID") != kInteractiveStep &&
       !(is_by_hand && slurm.number("SLURM_STEP_NUM_TASKS") == 1)) {
     take_step(job, slurm, site);
   } else if (!is_by_hand && slurm.has("SLURM_JOB_NUM_NODES") &&
@@ -158,6 +159,11 @@ Site site_of(JobSpec& job, const Environment& environment) {
         slurm.shown("SLURM_JOB_NUM_NODES") +
         ", but srun did not start this ddpd, so it would use one node alone. Put srun first:\n"
         "  srun --ntasks-per-node=1 ddpd run ...");
+  } else if (!is_by_hand && !job.counts_workers && job.workers_per_node == 1 &&
+             slurm.has("SLURM_NTASKS") && slurm.number("SLURM_NTASKS") > 1) {
+    throw UsageError(slurm.shown("SLURM_NTASKS") +
+                     ", but srun did not start this ddpd, so it would start one worker alone. Set "
+                     "workers_per_node, or put srun first:\n  srun ddpd run ...");
   } else {
     take_file(job, site);
   }

@@ -16,10 +16,9 @@ bool is_switched_on(const char* variable) {
 // A job's file may have any name, and be a pipe.
 bool is_script(const std::filesystem::path& word, bool has_flags, bool says_so) {
   const std::string extension = lower_case(word.extension().string());
-  if (says_so || is_switched_on("PET_MODULE") || is_switched_on("PET_NO_PYTHON") ||
-      extension == ".py")
-    return true;
-  return has_flags && extension != ".yaml" && extension != ".yml" && extension != ".json";
+  if (says_so || extension == ".py") return true;
+  return (has_flags || is_switched_on("PET_MODULE") || is_switched_on("PET_NO_PYTHON")) &&
+         extension != ".yaml" && extension != ".yml" && extension != ".json";
 }
 
 // "--name=value", or "-r3".

@@ -32,7 +32,9 @@ int ddpd_push(const std::string& url, const std::map<std::string, std::string>& 
   prometheus::Gateway gateway(url, configure, "ddpd", group);
   const auto metrics = std::make_shared<Finished>(families);
   gateway.RegisterCollectable(metrics);
-  const int status = gateway.Push();
+  // Push() sends a POST, which would keep what only an earlier job of this name has exported.
+  int status = gateway.Delete();
+  if (status >= 0) status = gateway.Push();
   if (status < 0) problem = curl_easy_strerror(static_cast<CURLcode>(-status));
   return status;
 }

@@ -1,5 +1,6 @@
 """Jobs on two hosts, without SLURM."""
 
+import contextlib
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from harness import (
@@ -213,7 +215,8 @@ def test_hooks_switch_at_one_step_on_all_nodes_and_hold_over_a_restart(start_nod
     wait_for(lambda: all(len(n.events("hook_switched")) == 13 for n in nodes), "the switch")
 
     def standbys():
-        return [p for p in nodes[1].descendants() if "DDPD_STANDBY" in p.environ()]
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return [p for p in nodes[1].descendants() if "DDPD_STANDBY" in p.environ()]
 
     (standby,) = wait_for(standbys, "a standby")
     os.kill(nodes[0].pid_of(1), signal.SIGKILL)

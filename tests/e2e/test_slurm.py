@@ -240,6 +240,15 @@ def test_shapes_that_contradict_the_step_fail_at_once(srun, slurm, tmp_path):
     assert "\n  srun --ntasks-per-node=1 ddpd run" in (tmp_path / "out").read_text()
 
 
+def test_the_shell_of_an_allocation_is_no_step_either(slurm, tmp_path):
+    interactive = ["salloc", "-N2", "srun", "--interactive", "--preserve-env"]
+    many_tasks = ["salloc", "-N1", "-n4"]
+    for shell in (interactive, many_tasks):
+        result = slurm.run(*shell, DDPD, "run", "--no-python", "true", cwd=tmp_path, check=False)
+        assert result.returncode == 2
+        assert "srun did not start this ddpd" in result.stderr
+
+
 def random_node_list(draw):
     def ranges():
         items = []
