@@ -1,0 +1,1 @@
+"""Makes the dashboards in dashboards/json with Grafana's Foundation SDK."""

@@ -1,0 +1,38 @@
+"""Events that are marked on every graph.
+
+Labels go into tags, which Grafana shows as plain text, and never into the text, which is HTML.
+"""
+
+from grafana_foundation_sdk.builders.dashboard import AnnotationQuery
+
+from .promql import of_job
+from .variables import DATASOURCE
+
+
+def events(matchers: str) -> list[AnnotationQuery]:
+    hook = f"max by (job_name, hook) (ddpd_job_info{{{matchers}}})"
+    switched = _went_up("ddpd_job_hook_switches_total", matchers)
+    return [
+        _event("Restart", "red", _went_up("ddpd_job_restarts_total", matchers)),
+        _event("Hook switch", "blue", f"{hook} and on (job_name) ({switched})"),
+        _event("Stall", "orange", of_job("ddpd_job_stalled", matchers) + " == 1"),
+    ]
+
+
+def _went_up(counter: str, matchers: str) -> str:
+    """True at one point of the graph for each rise, where increase() would be at several."""
+    before = f"max by (job_name) ({counter}{{{matchers}}} offset $__interval)"
+    return f"{of_job(counter, matchers)} > {before}"
+
+
+def _event(name: str, color: str, expression: str) -> AnnotationQuery:
+    return (
+        AnnotationQuery()
+        .name(name)
+        .datasource(DATASOURCE)
+        .icon_color(color)
+        .expr(expression)
+        .step("5s")  # at least; the default of 60 s would mark an event up to a minute late
+        .title_format(name)
+        .tag_keys("job_name,hook")
+    )

@@ -1,0 +1,87 @@
+# Each node's daemon exports a job's own series, so they are reduced with max, never summed.
+# A job's name may hold anything: it is written with %q in text and queries, and urlquery in links.
+# Replace http://127.0.0.1:3000 if Grafana is elsewhere.
+groups:
+  - name: ddpd-alerts
+    rules:
+      # No `for`: the daemon has already waited for stall.warn_after.
+      - alert: DdpdJobStalled
+        expr: max by (job_name) (ddpd_job_stalled) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Job {{ printf "%q" $labels.job_name }} is stalled
+            {{- with printf "max by (rank, host) (ddpd_worker_stalled{job_name=%q}) == 1" $labels.job_name | query | sortByLabel "rank" }}:
+            it waits for rank {{ first . | label "rank" }} on {{ first . | label "host" }}
+            {{- if gt (len .) 1 }} ({{ len . }} ranks in all){{ end }}{{ end }}.
+          action: >-
+            Read that rank's stack, logs/attempt-A/rank-R.stack in the run's folder. Kill the rank to
+            end the attempt, or set stall.fail_after to have ddpd do so. See docs/diagnosis.md.
+          dashboard: &job http://127.0.0.1:3000/d/ddpd-job?var-job={{ urlquery $labels.job_name }}
+
+      # The phase is no label, so that a change of it does not start the wait again. Where nearly all
+      # of a step is communication, a rank can be 10% slower at no cost: hence the second condition.
+      - alert: DdpdStraggler
+        expr: |
+          max by (job_name, rank) (straggler:ddpd_excess:ratio2m)
+          and sum by (job_name, rank) (slowest_rank_phase:ddpd_lost:ratio2m) >= 0.02
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Rank {{ $labels.rank }} of job {{ printf "%q" $labels.job_name }} works
+            {{ humanizePercentage $value }} longer than the median rank
+            {{- with printf "straggler:ddpd_excess:ratio2m{job_name=%q}" $labels.job_name | query }},
+            mostly in {{ first . | label "phase" }}{{ end }}.
+          action: >-
+            In forward or backward, look for a throttled or shared device on its host, or for larger
+            batches. In rest, look at its data loader, and at work that only this rank does. Another
+            hook will not help. See docs/diagnosis.md.
+          dashboard: *job
+
+      # Not increase(), which extrapolates: two restarts of a young job would count as three.
+      - alert: DdpdRestartLoop
+        expr: |
+          max by (job_name) (
+            ddpd_job_restarts_total - min_over_time(ddpd_job_restarts_total[15m])
+            unless ddpd_job_exit_code
+          ) >= 3
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Job {{ printf "%q" $labels.job_name }} has restarted {{ $value }} times in 15 minutes.
+          action: >-
+            Run `ddpd report` on the run's folder for the rank that failed first, and read its log. If
+            it is always one host, take that out; if always one error, stop the job and mend it.
+          dashboard: *job
+
+      # The baseline is the lower quartile of the same hook's last 6 hours, so a switch starts a new
+      # one, and a regression has to last for most of that time to become the norm.
+      - alert: DdpdHookLatencyRegression
+        expr: |
+          (hook:ddpd_hook_duration_seconds:min_mean2m > 0.001)
+          / quantile_over_time(0.25, hook:ddpd_hook_duration_seconds:min_mean2m[6h])
+          > 1.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.op }} of job {{ printf "%q" $labels.job_name }} takes
+            {{ printf "%.1f" $value }} times as long as usual, on every rank.
+          action: >-
+            If the bytes of a step are as before, look for other traffic, a degraded link, or busy
+            cores or parameter servers. If the link stays slow, `ddpd switch-hook int8` sends a
+            quarter of the bytes, at some loss of precision.
+          dashboard: http://127.0.0.1:3000/d/ddpd-hooks?var-job={{ urlquery $labels.job_name }}
+
+      - alert: DdpdDaemonDown
+        expr: up{job=~"ddpd.*"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The daemon at {{ $labels.instance }} on {{ $labels.host }} does not answer.
+          action: >-
+            A daemon's crash ends its jobs. On that host, try `ddpd status` and `systemctl status ddpd`.
+            If it runs, check metrics.listen and the firewall. If the host is lost, delete its file
+            from metrics.discovery_dir.
+          dashboard: http://127.0.0.1:3000/d/ddpd-fleet

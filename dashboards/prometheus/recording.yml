@@ -1,0 +1,142 @@
+# What the dashboards and alerts read. A rule may use those above it in its group.
+#
+# Times and shares are ratios of two rates. So they are right before a job has filled the window,
+# across a restart, and when a daemon is scraped twice.
+groups:
+  - name: ddpd-steps
+    rules:
+      # The time that finished steps cover: 1 for a rank that trains steadily. Each model's steps
+      # cover all of it. Parameter servers, and ranks that have stopped stepping, drop out here.
+      - record: rank:ddpd_step_duration_seconds_sum:rate2m
+        expr: |
+          max by (job_name, rank) (
+            sum by (job_name, rank, model) (rate(ddpd_step_duration_seconds_sum[2m]))
+          ) > 0
+
+      # With several models, a step is that of the one that steps most often.
+      - record: rank:ddpd_step_duration_seconds_count:rate2m
+        expr: |
+          max by (job_name, rank) (
+            sum by (job_name, rank, model) (rate(ddpd_step_duration_seconds_count[2m]))
+          ) > 0
+
+      - record: rank:ddpd_step_duration_seconds:mean2m
+        expr: |
+          rank:ddpd_step_duration_seconds_sum:rate2m / rank:ddpd_step_duration_seconds_count:rate2m
+
+      # A wait is added when it ends, so a long one can exceed the window.
+      - record: rank:ddpd_waiting:ratio2m
+        expr: |
+          clamp_max(
+            sum by (job_name, rank) (rate(ddpd_comm_wait_seconds_total[2m]))
+            / rank:ddpd_step_duration_seconds_sum:rate2m,
+            1
+          )
+          or 0 * rank:ddpd_step_duration_seconds_sum:rate2m
+
+      - record: rank:ddpd_not_waiting:ratio2m
+        expr: 1 - rank:ddpd_waiting:ratio2m
+
+      # Five shares of a rank's time, which add up to 1. First forward and backward.
+      - record: rank_phase:ddpd_step:ratio2m
+        expr: |
+          clamp_max(
+            sum by (job_name, rank, phase) (rate(ddpd_phase_duration_seconds_sum[2m]))
+            / ignoring (phase) group_left rank:ddpd_step_duration_seconds_sum:rate2m,
+            1
+          )
+
+      - record: rank_phase:ddpd_step:ratio2m
+        labels: {phase: rest}
+        expr: |
+          clamp_min(
+            rank:ddpd_not_waiting:ratio2m
+            - sum by (job_name, rank) (rank_phase:ddpd_step:ratio2m{phase=~"forward|backward"}),
+            0
+          )
+          or rank:ddpd_not_waiting:ratio2m
+
+      # The rank that waits least waits for nobody, so its wait is what the transfer costs.
+      - record: rank_phase:ddpd_step:ratio2m
+        labels: {phase: transfer}
+        expr: |
+          0 * rank:ddpd_waiting:ratio2m
+          + on (job_name) group_left min by (job_name) (rank:ddpd_waiting:ratio2m)
+
+      - record: rank_phase:ddpd_step:ratio2m
+        labels: {phase: late_rank}
+        expr: |
+          rank:ddpd_waiting:ratio2m
+          - on (job_name) group_left min by (job_name) (rank:ddpd_waiting:ratio2m)
+
+      # One series for each job: its lower-median rank. quantile() alone would take the mean of the
+      # two middle ranks, of which the slow one of two ranks is one.
+      - record: median_rank:ddpd_not_waiting:ratio2m
+        expr: |
+          topk by (job_name) (1,
+            rank:ddpd_not_waiting:ratio2m
+            <= on (job_name) group_left quantile by (job_name) (0.5, rank:ddpd_not_waiting:ratio2m)
+          )
+
+      # 0.2 for a rank that works 20% longer than the median rank.
+      - record: rank:ddpd_excess:ratio2m
+        expr: |
+          (rank:ddpd_not_waiting:ratio2m - on (job_name) group_left median_rank:ddpd_not_waiting:ratio2m)
+          / on (job_name) group_left clamp_min(median_rank:ddpd_not_waiting:ratio2m, 0.001)
+
+      # What the job's slowest rank spends on each phase beyond the median rank, as a share of time.
+      - record: slowest_rank_phase:ddpd_lost:ratio2m
+        expr: |
+          (
+            rank_phase:ddpd_step:ratio2m{phase=~"forward|backward|rest"}
+            and on (job_name, rank) topk by (job_name) (1, rank:ddpd_excess:ratio2m)
+          )
+          - on (job_name, phase) group_left () (
+            rank_phase:ddpd_step:ratio2m
+            and on (job_name, rank) median_rank:ddpd_not_waiting:ratio2m
+          )
+
+      # At most one series for each job: the straggler's excess, with its rank and phase.
+      - record: straggler:ddpd_excess:ratio2m
+        expr: |
+          (rank:ddpd_excess:ratio2m >= 0.1)
+          + on (job_name, rank) group_left (phase)
+            0 * topk by (job_name) (1, slowest_rank_phase:ddpd_lost:ratio2m)
+
+  - name: ddpd-hooks
+    rules:
+      - record: hook_le:ddpd_hook_duration_seconds_bucket:rate2m
+        expr: sum by (job_name, hook, op, le) (rate(ddpd_hook_duration_seconds_bucket[2m]))
+
+      # A quantile of no observations is NaN, which `>= 0` drops.
+      - record: rank:ddpd_hook_duration_seconds:p50_2m
+        expr: |
+          histogram_quantile(0.5,
+            sum by (job_name, rank, le) (rate(ddpd_hook_duration_seconds_bucket[2m]))
+          ) >= 0
+
+      - record: rank:ddpd_hook_duration_seconds:p95_2m
+        expr: |
+          histogram_quantile(0.95,
+            sum by (job_name, rank, le) (rate(ddpd_hook_duration_seconds_bucket[2m]))
+          ) >= 0
+
+      - record: rank:ddpd_hook_duration_seconds:p99_2m
+        expr: |
+          histogram_quantile(0.99,
+            sum by (job_name, rank, le) (rate(ddpd_hook_duration_seconds_bucket[2m]))
+          ) >= 0
+
+      # The mean latency of the rank that has the lowest, which a straggler does not raise.
+      - record: hook:ddpd_hook_duration_seconds:min_mean2m
+        expr: |
+          min by (job_name, model, hook, op) (
+            sum by (job_name, rank, model, hook, op) (rate(ddpd_hook_duration_seconds_sum[2m]))
+            / (sum by (job_name, rank, model, hook, op) (rate(ddpd_hook_duration_seconds_count[2m])) > 0)
+          )
+
+      # Bytes a second, while a bucket is in flight.
+      - record: rank_hook:ddpd_hook_bandwidth:ratio2m
+        expr: |
+          sum by (job_name, rank, hook, op) (rate(ddpd_hook_sent_bytes_total[2m]))
+          / (sum by (job_name, rank, hook, op) (rate(ddpd_hook_busy_seconds_total[2m])) > 0)

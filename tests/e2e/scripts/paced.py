@@ -1,0 +1,48 @@
+"""Steps whose parts take known times, because they sleep. It trains until it is killed.
+
+The file `pace` says for how many seconds: {"0": {"forward": 0.02, ...}, "1": ...}. The parts are
+forward, backward, rest and, with --own-hook, link. It is read at each step.
+"""
+
+import itertools
+import json
+import sys
+import time
+from pathlib import Path
+
+import torch.distributed as dist
+from common import named, step
+from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+
+import ddpd
+
+WIDTH = 64
+WARM_UP = 3  # steps with no sleep, so that all series begin within one scrape
+
+
+def sleep(part):
+    if number >= WARM_UP:
+        time.sleep(json.loads(Path("pace").read_text())[str(dist.get_rank())].get(part, 0))
+
+
+def over_a_slow_link(group, bucket):
+    def arrive(reduced):
+        sleep("link")
+        return reduced.value()
+
+    return allreduce_hook(group, bucket).then(arrive)
+
+
+dist.init_process_group("gloo")
+module = named("Paced", nn.Linear(WIDTH, WIDTH))
+module[0].register_forward_hook(lambda *_: sleep("forward"))
+module[0].weight.register_hook(lambda _: sleep("backward"))
+model = nn.parallel.DistributedDataParallel(module)
+if "--own-hook" in sys.argv:
+    model.register_comm_hook(None, over_a_slow_link)
+for number in itertools.count():
+    ddpd.record_start("data", number, "load")
+    sleep("rest")
+    ddpd.record_end("data", number)
+    step(model, number, WIDTH)
