@@ -16,6 +16,10 @@ set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
 # batches. Names in their anonymous namespaces must therefore differ.
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 9)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# For the daemon, whose speed does not matter, and which takes much longer to compile with more.
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-O[23]" AND CMAKE_BUILD_TYPE STREQUAL "Release")
+  set(DDPD_COLD_CODE_FLAGS -O1)
+endif()
 add_link_options(LINKER:--as-needed)
 include_directories(${PROJECT_SOURCE_DIR})
 
@@ -23,6 +27,11 @@ include_directories(${PROJECT_SOURCE_DIR})
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(DDPD_PRIVATE_DIR ${PROJECT_BINARY_DIR}/lib/ddpd)
+
+# For a library that Python loads through ctypes, beside a torch that may bring another libstdc++.
+function(ddpd_stand_alone target)
+  target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
+endfunction()
 
 find_package(Threads REQUIRED)
 if(DDPD_TORCH)

@@ -25,6 +25,10 @@ inline double unix_seconds() {
 /// Three significant digits in a fitting unit: "1.25 ms".
 std::string rounded(Duration duration);
 
+inline std::string rounded_seconds(double seconds) {
+  return rounded(from_seconds(seconds < 9e9 ? seconds : 9e9));
+}
+
 /// As a job file would have it: "30s", "0.25s".
 std::string exact(Duration duration);
 

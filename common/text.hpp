@@ -15,6 +15,12 @@ std::vector<std::string> split(std::string_view text, char separator);
 /// `text` with each `from` replaced, but not within a replacement.
 std::string replaced(std::string text, std::string_view from, std::string_view to);
 
+/// Three significant digits in a fitting decimal unit: "1.25 MB".
+std::string rounded_bytes(double bytes);
+
+/// The first few, and how many more there are.
+std::string some_of(const std::vector<std::string>& names);
+
 /// `text` with each byte that is not part of valid UTF-8 replaced by U+FFFD.
 std::string as_utf8(std::string_view text);
 

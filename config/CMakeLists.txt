@@ -1,6 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
+add_compile_options(${DDPD_COLD_CODE_FLAGS})
+
 add_library(ddpd_config STATIC
   daemon_reader.cpp document.cpp field.cpp hook_reader.cpp host.cpp job_reader.cpp job_writer.cpp
   overrides.cpp section_readers.cpp torchrun.cpp values.cpp)

@@ -3,6 +3,8 @@ find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 find_library(DDPD_LIB_uv uv REQUIRED)
 
+add_compile_options(${DDPD_COLD_CODE_FLAGS})
+
 add_library(ddpd_keeping STATIC keeper/process_tree.cpp keeper/protocol.cpp)
 
 # One runs beside every worker, with an empty environment, so it loads as little as it can.
@@ -16,8 +18,9 @@ set_target_properties(ddpd_keeper PROPERTIES
 add_library(ddpd_logic STATIC
   cluster/ballot.cpp cluster/leader.cpp cluster/roster.cpp cluster/site.cpp launch/numa.cpp
   loop/outbox.cpp output/line_splitter.cpp service/slots.cpp
-  supervise/blame.cpp supervise/supervisor.cpp
-  report/findings.cpp report/json_forms.cpp report/report.cpp report/run_reader.cpp)
+  stalls/stall.cpp stalls/standing.cpp supervise/blame.cpp supervise/supervisor.cpp
+  report/comparison.cpp report/diagnosis.cpp report/findings.cpp report/json_forms.cpp
+  report/latencies.cpp report/page.cpp report/plots.cpp report/report.cpp report/run_reader.cpp)
 target_link_libraries(ddpd_logic PUBLIC
   ddpd_config ddpd_export nlohmann_json::nlohmann_json Threads::Threads)
 
@@ -30,15 +33,16 @@ add_library(ddpd_daemon STATIC
   cluster/courier.cpp cluster/membership.cpp cluster/network.cpp cluster/office.cpp
   job/attempt.cpp job/far_switcher.cpp job/job.cpp job/job_ending.cpp job/job_hooks.cpp
   job/job_nodes.cpp job/near_switcher.cpp job/run_folder.cpp job/run_writer.cpp job/setting.cpp
-  job/switcher.cpp job/this_host.cpp
+  job/stall_watch.cpp job/switcher.cpp job/this_host.cpp
   control/client.cpp control/frontage.cpp control/job_requests.cpp control/server.cpp
   control/socket.cpp control/systemd.cpp
   service/entry.cpp service/jobs_folder.cpp service/ledger.cpp service/pruner.cpp
   service/scheduler.cpp service/service.cpp
+  commands/compare.cpp
   commands/describe.cpp commands/job_arguments.cpp commands/logs.cpp commands/requests.cpp
   commands/run.cpp commands/serve.cpp commands/status.cpp)
 target_link_libraries(ddpd_daemon PUBLIC ddpd_keeping ddpd_logic spdlog::spdlog ${DDPD_LIB_uv})
-set_target_properties(ddpd_daemon ddpd_logic PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 19)
+set_target_properties(ddpd_daemon ddpd_logic PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 22)
 
 add_executable(ddpd main.cpp)
 target_compile_definitions(ddpd PRIVATE DDPD_VERSION="${PROJECT_VERSION}")

@@ -98,6 +98,17 @@ class CommandLine {
     with_file(add("serve", "Runs the service: many jobs, one metrics endpoint",
                   [this] { return commands::serve(file_); }),
               "DAEMON.yaml", "The service's file");
+
+    CLI::App* compare =
+        with_file_or_script(add("compare", "Runs a job briefly under several hooks", [this] {
+          return commands::compare(file_, hooks_, steps_, as_json_);
+        }));
+    compare->add_option("--hooks", hooks_, "Such as 'allreduce,fp16,{name: powersgd, rank: 8}'")
+        ->required();
+    compare->add_option("--steps", steps_, "How many to time under each hook")
+        ->check(CLI::Range(5, 1'000'000))
+        ->capture_default_str();
+    compare->add_flag("--json", as_json_, "As JSON, with times in seconds");
   }
 
   void declare_descriptions() {
@@ -105,9 +116,11 @@ class CommandLine {
                             [this] { return commands::check(file_); }),
                         "A job's file or a service's; or a script, and then its arguments");
     add("hooks", "Lists the hooks and their options", commands::hooks);
-    CLI::App* report = add("report", "Prints how a run ended, and its latency table",
-                           [this] { return commands::report(file_.file, as_json_); });
+    CLI::App* report =
+        add("report", "Prints how a run ended, where its time went, and its latency table",
+            [this] { return commands::report(file_.file, as_json_, page_); });
     report->add_option("RUN", file_.file, "A run's folder, such as ddpd-runs/latest")->required();
+    report->add_option("--html", page_, "Writes a page with plots instead")->type_name("FILE");
     report->add_flag("--json", as_json_, "As JSON, with times in seconds");
   }
 
@@ -156,6 +169,9 @@ class CommandLine {
   std::vector<std::string> words_;
   std::vector<int> ranks_;
   std::string timeout_ = "60s";
+  std::filesystem::path page_;
+  std::string hooks_;
+  int steps_ = 30;
   bool as_json_ = false;
   bool stays_ = false;
   bool kills_ = false;

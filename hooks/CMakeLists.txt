@@ -44,10 +44,10 @@ add_library(ddpd_hooks SHARED
   ${builtin_hooks} registry.cpp compat/reducer.cpp server/client.cpp
   channel/channel.cpp channel/gloo_transport.cpp channel/introduction.cpp channel/lane.cpp
   channel/links.cpp channel/tensors.cpp
-  timing/flight.cpp timing/phase_timer.cpp timing/timed_hook.cpp
+  timing/phase_timer.cpp timing/timed_hook.cpp
   $<TARGET_OBJECTS:ddpd_torch_headers>)
 ddpd_use_torch(ddpd_hooks)
-target_link_libraries(ddpd_hooks PUBLIC ddpd_catalog ddpd_numerics ddpd_record)
+target_link_libraries(ddpd_hooks PUBLIC ddpd_catalog ddpd_meter ddpd_numerics)
 
 add_executable(ddpd_server server/main.cpp)
 ddpd_use_torch(ddpd_server)

@@ -1,16 +1,24 @@
 # Loaded into users' processes, so it needs nothing but the C library at run time.
 add_library(ddpd_record_objects OBJECT
-  record/attach.cpp record/series.cpp record/spans.cpp record/waits.cpp)
+  record/attach.cpp record/series.cpp record/spans.cpp)
 target_compile_options(ddpd_record_objects PRIVATE -fno-exceptions -fno-rtti)
 set_target_properties(ddpd_record_objects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 add_library(ddpd_record SHARED $<TARGET_OBJECTS:ddpd_record_objects>)
+
+add_library(ddpd_meter_objects OBJECT meter/meter.cpp meter/sequencer.cpp)
+add_library(ddpd_meter SHARED meter/abi.cpp meter/watcher.cpp $<TARGET_OBJECTS:ddpd_meter_objects>)
+set_target_properties(ddpd_meter ddpd_meter_objects PROPERTIES
+  CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON UNITY_BUILD ON)
+target_link_libraries(ddpd_meter PUBLIC ddpd_record PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+ddpd_stand_alone(ddpd_meter)
 
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_path(DDPD_HTTPLIB_INCLUDE httplib.h REQUIRED)
 
 add_library(ddpd_export STATIC
   export/distribution.cpp export/http_endpoint.cpp export/job_metrics.cpp
-  export/measurements.cpp export/push.cpp export/region_reader.cpp export/scrape.cpp)
+  export/measurements.cpp export/push.cpp export/region_reader.cpp export/scrape.cpp
+  export/step_log.cpp)
 target_include_directories(ddpd_export SYSTEM PRIVATE ${DDPD_HTTPLIB_INCLUDE})
 target_compile_definitions(ddpd_export PRIVATE DDPD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ddpd_export PUBLIC ddpd_common PRIVATE prometheus-cpp::core Threads::Threads ${CMAKE_DL_LIBS})

@@ -4,6 +4,7 @@ add_custom_target(tests)
 function(ddpd_add_test name)
   cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(${name} ${arg_SOURCES})
+  target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
   set_target_properties(${name} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} UNITY_BUILD ON)
@@ -18,7 +19,8 @@ ddpd_add_test(config_test
           worker/placement_test.cpp ../worker/placement.cpp
   LIBRARIES ddpd_config)
 ddpd_add_test(daemon_test
-  SOURCES daemon/leader_test.cpp daemon/line_splitter_test.cpp daemon/numa_test.cpp
+  SOURCES daemon/diagnosis_test.cpp daemon/stall_test.cpp
+          daemon/leader_test.cpp daemon/line_splitter_test.cpp daemon/numa_test.cpp
           daemon/outbox_test.cpp daemon/slots_test.cpp daemon/supervisor_test.cpp
   LIBRARIES ddpd_logic)
 ddpd_add_test(hooks_test
@@ -27,8 +29,8 @@ ddpd_add_test(hooks_test
           hooks/table_test.cpp
   LIBRARIES ddpd_catalog ddpd_tables)
 ddpd_add_test(metrics_test
-  SOURCES metrics/distribution_test.cpp metrics/recorder_test.cpp
-  LIBRARIES ddpd_export ddpd_record_objects)
+  SOURCES metrics/distribution_test.cpp metrics/meter_test.cpp metrics/recorder_test.cpp
+  LIBRARIES ddpd_export ddpd_meter_objects ddpd_record_objects)
 
 add_executable(expand_nodes common/expand_nodes.cpp)
 target_link_libraries(expand_nodes PRIVATE ddpd_common)

@@ -1,11 +1,10 @@
-# Python loads it through ctypes, beside a torch that may bring another libstdc++.
 add_library(ddpd_placement SHARED placement.cpp ../common/node_list.cpp)
-target_link_options(ddpd_placement PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
+ddpd_stand_alone(ddpd_placement)
 
 set(python_files
   courier.py startup/sitecustomize.py ddpd/__init__.py ddpd/_attach.py ddpd/_collectives.py
   ddpd/_distributed.py ddpd/_hooks.py ddpd/_python_hook.py ddpd/_recorder.py
-  ddpd/_rendezvous.py ddpd/py.typed)
+  ddpd/_meter.py ddpd/_rendezvous.py ddpd/_stacks.py ddpd/_waits.py ddpd/py.typed)
 foreach(file IN LISTS python_files)
   string(REGEX REPLACE "^ddpd/" "python/ddpd/" place ${file})
   add_custom_command(OUTPUT ${DDPD_PRIVATE_DIR}/${place} DEPENDS python/${file} VERBATIM
@@ -15,7 +14,7 @@ foreach(file IN LISTS python_files)
 endforeach()
 configure_file(python/ddpd/_build.py.in ${DDPD_PRIVATE_DIR}/python/ddpd/_build.py @ONLY)
 add_custom_target(ddpd_python ALL DEPENDS ${placed_files})
-add_dependencies(ddpd_python ddpd_placement ddpd_record)
+add_dependencies(ddpd_python ddpd_meter ddpd_placement)
 
 if(NOT DDPD_TORCH)
   return()

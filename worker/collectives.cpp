@@ -2,6 +2,7 @@
 
 #include <torch/csrc/autograd/custom_function.h>
 
+#include "metrics/meter/waiting.hpp"
 #include "metrics/record/series.hpp"
 #include "worker/distributed.hpp"
 
@@ -16,13 +17,10 @@ class Timed {
   explicit Timed(const char* name) : span_(Family::kSpanDuration, {"collective", name}) {}
   Timed(const Timed&) = delete;
   Timed& operator=(const Timed&) = delete;
-  ~Timed() {
-    const uint64_t now = monotonic_ns();
-    span_.observe(now - started_);
-    ddpd_note_wait("script", started_, now);
-  }
+  ~Timed() { span_.observe(monotonic_ns() - started_); }
 
  private:
+  Waiting waiting_{region::Source::kScript};
   Series span_;
   uint64_t started_ = monotonic_ns();
 };

@@ -5,7 +5,7 @@
 
 #include "hooks/compat/reducer.hpp"
 #include "hooks/timing/timed_hook.hpp"
-#include "metrics/record/series.hpp"
+#include "metrics/meter/waiting.hpp"
 #include "worker/distributed.hpp"
 
 namespace ddpd {
@@ -97,13 +97,15 @@ void DataParallelBase::register_comm_hook(const std::string& name,
 void DataParallelBase::before_forward() {
   if (at::GradMode::is_enabled()) {
     if (syncs_gradients_) reducer_->prepare_for_forward();
-    reducer_->rebuild_buckets();
+    // It also checks that the last reduction has finished.
+    std::optional<Waiting> waiting;
+    if (may_rebuild_buckets_) waiting.emplace(region::Source::kBuffers, hook_->phases()->number());
+    if (reducer_->rebuild_buckets()) may_rebuild_buckets_ = false;
   }
   if (options_.broadcast_buffers && buffers_are_due_) {
     if (auto buffers = module_->buffers(); !buffers.empty()) {
-      const uint64_t started = monotonic_ns();
+      const Waiting waiting(region::Source::kBuffers, hook_->phases()->number());
       broadcast(std::move(buffers));
-      ddpd_note_wait("buffers", started, monotonic_ns());
     }
   }
   hook_->phases()->forward_started();

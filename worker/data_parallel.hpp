@@ -58,6 +58,7 @@ class DataParallelBase {
   DataParallelOptions options_;
   std::shared_ptr<c10d::Reducer> reducer_;
   TimedHook* hook_ = nullptr;  // the reducer's
+  bool may_rebuild_buckets_ = !options_.find_unused_parameters;
   bool syncs_gradients_ = true;
   bool buffers_are_due_ = true;
 };

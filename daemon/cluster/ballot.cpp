@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "common/text.hpp"
+
 namespace ddpd::cluster {
 
 std::optional<Json> Ballot::request(const Json& message, Time now) {

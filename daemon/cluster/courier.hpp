@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/address.hpp"
 #include "daemon/job/services.hpp"
 #include "daemon/launch/kept_process.hpp"
 #include "daemon/output/line_splitter.hpp"

@@ -14,6 +14,7 @@ Leader::Leader(const JobSpec& job, const Site& site, const Json& hello, std::str
                World& world)
     : restart_(job.restart),
       rendezvous_(job.rendezvous),
+      stall_(job.stall),
       can_rejoin_(site.can_rejoin()),
       own_hello_(hello),
       run_(std::move(run)),
@@ -53,6 +54,8 @@ void Leader::on_message(const Json& message) {
     if (const auto answer = ballot_.request(message, world_.now())) world_.send(from, *answer);
   } else if (kind == "vote") {
     ballot_.on_vote(message);
+  } else if (kind == "standings" && phase_ == Phase::kRunning) {
+    on_standings(node, message);
   } else if (kind == "failed" && node.is_working) {
     on_failed(message);
   } else if (kind == "done" && node.is_working) {
@@ -120,6 +123,15 @@ void Leader::on_done(Roster::Node& node, const Json& message) {
   is_last_attempt_ = is_last_attempt_ || message.at("is_last").get<bool>();
   node.is_working = false;
   --course_.working;
+}
+
+// They are judged a moment later, together with those that other nodes are about to send.
+void Leader::on_standings(Roster::Node& node, const Json& message) {
+  std::vector<Standing> standings;
+  for (const Json& one : message.at("standings"))
+    standings.emplace_back(standing_from(one)).host = node.host();
+  node.standings = std::move(standings);
+  course_.look_at = std::min(course_.look_at, world_.now() + std::chrono::milliseconds(100));
 }
 
 void Leader::on_stop(const Json& message) {
@@ -209,7 +221,42 @@ Time Leader::watch(Time now) {
         "them: " +
         some_of(names));
   }
-  return std::min(course_.abandon_at, course_.warn_at);
+  return std::min({look_for_stall(now), course_.abandon_at, course_.warn_at});
+}
+
+Time Leader::look_for_stall(Time now) {
+  if (now < course_.look_at) return course_.look_at;
+  course_.look_at = Time::max();
+  std::vector<Standing> standings;
+  for (const auto& [inbox, node] : roster_.nodes)
+    standings.insert(standings.end(), node.standings.begin(), node.standings.end());
+  std::ranges::sort(standings, {}, [](const Standing& one) { return one.member.index; });
+  const auto news = course_.stall_judge.judge(standings, now);
+  if (!news) return Time::max();
+  Json message = as_json(*news);
+  message["kind"] = "stall";
+  broadcast(message);
+  if (news->kind == StallJudge::News::Kind::kFail) blame_idle_node(news->stall);
+  return Time::max();
+}
+
+// A node reports its own culprit, with its last lines, unless its workers have all ended.
+void Leader::blame_idle_node(const Stall& stall) {
+  const auto is_blamed = [&stall](const Standing& one) {
+    return one.member.label() == stall.blamed.label();
+  };
+  for (const auto& [inbox, node] : roster_.nodes) {
+    if (node.is_working || std::ranges::none_of(node.standings, is_blamed)) continue;
+    const RootCause cause{.kind = RootCause::Kind::kStall,
+                          .member = stall.blamed,
+                          .node = node.share.node,
+                          .host = node.host(),
+                          .attempt = attempt_,
+                          .exit_code = 1,
+                          .detail = stall.text};
+    course_.suspects.push_back({cause, false, world_.now()});
+    abandon();
+  }
 }
 
 // If node 0 is the one that has come back, the others know more of the job than it does.
@@ -243,12 +290,15 @@ void Leader::start() {
                       share.world_size, share.first_role_rank, share.role_size,
                       share.counts};
     node.is_working = true;
+    node.standings.clear();
     world_.send(inbox, order);
   }
   phase_ = Phase::kRunning;
   has_started_ = true;
-  course_ = {
-      .started_at = world_.now(), .first_hook = ballot_.hook, .working = roster_.nodes.size()};
+  course_ = {.started_at = world_.now(),
+             .first_hook = ballot_.hook,
+             .working = roster_.nodes.size(),
+             .stall_judge = StallJudge(stall_)};
   ballot_.set_running(true);
 }
 

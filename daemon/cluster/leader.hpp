@@ -1,6 +1,7 @@
 #pragma once
 
 #include "daemon/cluster/ballot.hpp"
+#include "daemon/stalls/stall.hpp"
 #include "daemon/supervise/backoff.hpp"
 
 namespace ddpd::cluster {
@@ -52,9 +53,12 @@ class Leader {
   void on_failed(const Json& message);
   void on_done(Roster::Node& node, const Json& message);
   void on_stop(const Json& message);
+  void on_standings(Roster::Node& node, const Json& message);
   void lose(const std::string& inbox, const std::string& why);
   Time gather(Time now);
   Time watch(Time now);
+  Time look_for_stall(Time now);
+  void blame_idle_node(const Stall& stall);
   void start();
   void abandon();
   void judge();
@@ -63,6 +67,7 @@ class Leader {
 
   RestartSpec restart_;
   RendezvousSpec rendezvous_;
+  StallSpec stall_;
   bool can_rejoin_;
   Json own_hello_;
   std::string run_;
@@ -92,6 +97,8 @@ class Leader {
     Time abandon_at = Time::max();
     Time warn_at = Time::max();
     bool is_stopping = false;
+    StallJudge stall_judge{StallSpec()};
+    Time look_at = Time::max();
   } course_;
 };
 

@@ -13,17 +13,17 @@
 // `kind`, and on its way to the Leader with the sender's inbox as `from`. Clocks differ, so times
 // travel as ages.
 //
-//   To the Leader                                     From it
-//   hello    who I am; repeated until it is answered  welcome, refusal, or beat for "ask again"
-//   beat     I am alive                               beat, or dismissal if it has given the node
-//   up
-//                                                     start    an attempt: share, ports and hook
-//   failed   a process has, and I stop the rest       abandon  stop this attempt
-//   stop     somebody has asked me to                 stop
-//   done     my workers are gone, and why             verdict  restart or end, and the root cause
-//   switch   somebody asks for this hook              propose  ask your ranks
-//   vote     my ranks agree, or one objects           decide
-//   leave    go on without me
+//   To the Leader                                  From it
+//   hello      who I am; repeated until answered   welcome, refusal, or beat for "ask again"
+//   beat       I am alive                          beat, or dismissal if it gave the node up
+//                                                  start    an attempt: share, ports and hook
+//   standings  of my ranks that make no steps      stall    who is waited for, and what to do
+//   failed     a process has, and I stop the rest  abandon  stop this attempt
+//   stop       somebody has asked me to            stop
+//   done       my workers are gone, and why        verdict  restart or end, and the root cause
+//   switch     somebody asks for this hook         propose  ask your ranks
+//   vote       my ranks agree, or one objects      decide
+//   leave      go on without me
 //
 // A message that is not understood is dropped, with a warning.
 namespace ddpd::cluster {

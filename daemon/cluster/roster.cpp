@@ -21,13 +21,6 @@ std::optional<int> number_in(const Json& hello) {
 
 }  // namespace
 
-std::string some_of(const std::vector<std::string>& names) {
-  constexpr size_t kMostShown = 16;
-  const size_t shown = std::min(names.size(), kMostShown);
-  return fmt::format("{}{}", fmt::join(std::span(names).first(shown), ", "),
-                     shown < names.size() ? fmt::format(" and {} more", names.size() - shown) : "");
-}
-
 std::string Roster::Node::name() const {
   return number ? node_name(*number, host()) : printable(host());
 }

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "daemon/cluster/protocol.hpp"
+#include "daemon/stalls/standing.hpp"
 
 namespace ddpd::cluster {
 
@@ -15,6 +16,8 @@ class Roster {
     Time heard_at;
     Share share;
     bool is_working = false;  // on an attempt, of which it has not reported the end
+
+    std::vector<Standing> standings;  // of its processes that make no steps
 
     std::string host() const { return hello.at("host"); }
 
@@ -56,8 +59,5 @@ class Roster {
   int size_;
   std::vector<std::string> names_;
 };
-
-/// The first few, and how many more there are.
-std::string some_of(const std::vector<std::string>& names);
 
 }  // namespace ddpd::cluster

@@ -19,7 +19,8 @@ int serve(const JobArguments& arguments);
 
 int check(const JobArguments& arguments);
 int hooks();
-int report(const std::filesystem::path& folder, bool as_json);
+int report(const std::filesystem::path& folder, bool as_json, const std::filesystem::path& page);
+int compare(const JobArguments& arguments, const std::string& hooks, int steps, bool as_json);
 
 int submit(const JobArguments& arguments, const std::string& socket, bool waits);
 int stop(const Target& target, bool kills);

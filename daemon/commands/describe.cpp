@@ -1,4 +1,5 @@
 // The commands that only print.
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include "common/files.hpp"
 #include "common/table.hpp"
 #include "common/text.hpp"
+#include "common/unique_fd.hpp"
 #include "common/usage_error.hpp"
 #include "config/daemon_reader.hpp"
 #include "config/hook_reader.hpp"
@@ -139,8 +141,17 @@ int hooks() {
   return print(text);
 }
 
-int report(const std::filesystem::path& folder, bool as_json) {
+int report(const std::filesystem::path& folder, bool as_json, const std::filesystem::path& page) {
   const RunRecord run = read_run(folder);
+  if (!page.empty()) {
+    // Not by a rename, since it may be /dev/stdout.
+    const UniqueFd file(::open(page.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    if (!file)
+      throw UsageError(fmt::format("--html: cannot write {}: {}", in_quotes(page.string()),
+                                   std::strerror(errno)));
+    write_all(file.get(), html_report(run));
+    if (!as_json) return 0;
+  }
   return print(as_json ? json_report(run) : text_report(run));
 }
 

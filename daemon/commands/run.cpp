@@ -7,8 +7,8 @@
 #include "daemon/control/frontage.hpp"
 #include "daemon/control/job_requests.hpp"
 #include "daemon/control/socket.hpp"
+#include "daemon/tasks/crew.hpp"
 #include "daemon/tasks/deputy.hpp"
-#include "daemon/tasks/fellow.hpp"
 
 namespace ddpd::commands {
 namespace {
@@ -19,7 +19,7 @@ class Foreground {
   Foreground(const JobArguments& arguments, JobSpec as_read, const JobSpec& placed,
              const Site& site)
       : as_read_(std::move(as_read)),
-        fellows_(tasks::Fellow::gather(placed, site)),
+        crew_(placed, site),
         frontage_(services_, placed.metrics.listen,
                   {.stop =
                        [this](int signal) {
@@ -36,17 +36,12 @@ class Foreground {
         job_(services_, setting_of(placed, site),
              {.on_change = [this] { tell_systemd(); },
               .on_end = [this] { services_.loop.stop(); }}) {
-    for (const auto& fellow : fellows_) {
-      fellow->listen(
-          services_.loop,
-          {.on_stop_signal = [this](int signal) { job_.request_stop(signal, /*got_it=*/true); },
-           .on_lost =
-               [this, rank = fellow->introduction().rank] {
-                 spdlog::error("the ddpd of rank {}'s task has gone, so the job cannot restart",
-                               rank);
-                 job_.forbid_restarts();
-               }});
-    }
+    crew_.listen(
+        services_.loop, [this](int signal) { job_.request_stop(signal, /*got_it=*/true); },
+        [this](int rank) {
+          spdlog::error("the ddpd of rank {}'s task has gone, so the job cannot restart", rank);
+          job_.forbid_restarts();
+        });
   }
 
   int run(const std::string& socket) {
@@ -68,17 +63,14 @@ class Foreground {
     frontage_.systemd().ready();
     services_.loop.run();
     const int exit_code = job_.record().exit_code.value_or(1);
-    for (const auto& fellow : fellows_) fellow->dismiss(exit_code);
+    crew_.dismiss(exit_code);
     return exit_code;
   }
 
  private:
   JobSetting setting_of(const JobSpec& spec, const Site& site) const {
     JobSetting setting = JobSetting::prepare(spec, site, current_environment());
-    if (site.has_task_per_worker) setting.tasks.push_back({site.rank, setting.inherited});
-    for (const auto& fellow : fellows_)
-      setting.tasks.push_back(
-          {fellow->introduction().rank, fellow->introduction().environment, fellow.get()});
+    crew_.assign_tasks(setting);
     return setting;
   }
 
@@ -126,7 +118,7 @@ class Foreground {
 
   JobSpec as_read_;
   Services services_;
-  std::vector<std::unique_ptr<tasks::Fellow>> fellows_;
+  tasks::Crew crew_;
   Frontage frontage_;
   Job job_;
   std::optional<control::Server> control_;

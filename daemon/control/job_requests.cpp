@@ -49,6 +49,7 @@ Json live_status(const Job& job, bool with_ranks) {
                  {"seconds", job.seconds()},
                  {"stop_grace", in_seconds(spec.stop_grace)},
                  {"run", job.folder() ? Json(job.folder().root().string()) : Json()}};
+  if (const std::string stall = job.stall(); !stall.empty()) status["note"] = stall;
   if (!with_ranks) return status;
   Json& ranks = status["ranks"] = Json::array();
   const JobSnapshot snapshot = job.metrics_source()();

@@ -90,7 +90,7 @@ void Job::settle_in() {
   record_.world_size = share().world_size;
   metrics_->update([this](JobFacts& facts) { facts.world_size = record_.world_size; });
   writer_.job_started(record_, host_name());
-  writer_.publish_target(metrics_address_, host_name());
+  if (metrics_address_.port != 0) writer_.publish_target(metrics_address_, host_name());
   add_members(spec().plan);
   save_.every(kSaveEvery);
 }
@@ -174,7 +174,7 @@ void Job::wake_at(Time time) {
 void Job::launch(int attempt) {
   record_.attempts = attempt + 1;
   metrics_->update([attempt](JobFacts& facts) { facts.restarts = attempt; });
-  writer_.attempt_started(attempt);
+  writer_.attempt_started(attempt, metrics_->steps());
   launched_at_ = now();
   plan_before_switch_.reset();
   failed_on_trial_.reset();
@@ -186,11 +186,13 @@ void Job::launch(int attempt) {
       standby_ ? std::move(standby_) : std::make_unique<Attempt>(context_, attempt, meetings_[0]);
   for (size_t i = 0; i < members_.size(); ++i) attempt_->start(i);
   out_of_memory_kills_ = out_of_memory_kills();
+  watch_for_stalls();
   renew_standby();
   listener_.on_change();
 }
 
 void Job::stop(size_t process, int signal) {
+  stall_watch_->rest();
   attempt_->send(process, {Order::Kind::kStop, signal, signal_patience_ms_});
 }
 
@@ -208,6 +210,16 @@ void Job::on_exit(size_t process, const Exit& exit) {
     if (membership_) failed_on_trial_ = {process, exit};  // the other nodes may agree yet
   }
   if (process < supervised_) supervisor_.on_exit(process, exit);
+}
+
+void Job::watch_for_stalls() {
+  StallWatch::Listener listener{.on_fail = [this](size_t process) {
+    fatal_stall_ = stall();
+    if (process < supervised_) supervisor_.condemn(process);
+  }};
+  if (membership_)
+    listener.tell_leader = [this](Json message) { membership_->tell(std::move(message)); };
+  stall_watch_ = std::make_unique<StallWatch>(context_, attempt_->number(), std::move(listener));
 }
 
 void Job::renew_standby() {
@@ -266,6 +278,10 @@ RootCause Job::root_cause_of(const Failure& failure) const {
                   .hung = failure.hung,
                   .out_of_memory = killed && out_of_memory_kills() > out_of_memory_kills_,
                   .last_lines = attempt_->last_lines(failure.process)};
+  if (failure.stalled) {
+    cause.kind = RootCause::Kind::kStall;
+    cause.detail = fatal_stall_;
+  }
   for (const size_t worker : failure.left_early) cause.left_early.push_back(members_[worker].index);
   return cause;
 }
@@ -289,6 +305,7 @@ void Job::note_failure(const RootCause& cause, std::optional<Duration> restart_i
 }
 
 void Job::clear_attempt() {
+  stall_watch_.reset();
   drop_servers_on_trial();
   attempt_.reset();
   for (size_t process = 0; process < members_.size(); ++process) metrics_->retire(process);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "daemon/job/far_switcher.hpp"
+#include "daemon/job/stall_watch.hpp"
 #include "daemon/loop/errands.hpp"
 #include "daemon/supervise/supervisor.hpp"
 
@@ -21,6 +22,7 @@ class Job final : private Supervisor::World {
 
   Job(Services& services, JobSetting setting, Listener listener);
 
+  /// Port 0 says that nobody serves its metrics.
   void start(const Address& metrics_address);
   /// On all nodes. `got_it` says that the daemon was sent that signal, as the workers may have
   /// been.
@@ -54,6 +56,8 @@ class Job final : private Supervisor::World {
 
   /// "waiting" for other nodes, "running", "restarting" or "stopping".
   std::string_view activity() const;
+  /// What the ranks have long been waiting for; empty if nothing.
+  std::string stall() const { return stall_watch_ ? stall_watch_->text() : ""; }
 
   /// For any thread, and valid after the Job is gone.
   std::function<JobSnapshot()> metrics_source() const;
@@ -101,6 +105,7 @@ class Job final : private Supervisor::World {
   void warn_of_hook() const;
 
   void on_exit(size_t process, const Exit& exit);
+  void watch_for_stalls();
   void renew_standby();
   void start_standby_when_due();
   void settle_in();
@@ -122,6 +127,8 @@ class Job final : private Supervisor::World {
   Attempt::Context context_;
   std::unique_ptr<Attempt> attempt_;
   std::unique_ptr<Attempt> standby_;
+  std::unique_ptr<StallWatch> stall_watch_;
+  std::string fatal_stall_;
   Time launched_at_;
   std::optional<Plan> plan_before_switch_;  // that this attempt started with
   uint64_t out_of_memory_kills_ = 0;

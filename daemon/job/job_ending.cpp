@@ -2,6 +2,7 @@
 #include "common/text.hpp"
 #include "daemon/job/job.hpp"
 #include "daemon/report/findings.hpp"
+#include "daemon/report/latencies.hpp"
 #include "daemon/report/report.hpp"
 #include "metrics/export/push.hpp"
 
@@ -28,6 +29,10 @@ void Job::finish(int exit_code, int stop_signal, bool blames_process) {
   if (sinks_.console != nullptr) {
     if (const std::string table = latency_table(record_); !table.empty())
       sinks_.console->announce(STDOUT_FILENO, table);
+  }
+  // One node of many does not know the others' ranks.
+  if (record_.nodes == 1) {
+    for (const std::string& line : verdict_of(record_, Diagnosis(record_))) log().info("{}", line);
   }
   if (blames_process && record_.root_cause) log().error("{}", ddpd::describe(*record_.root_cause));
   if (!record_.error.empty()) log().error("{}", record_.error);

@@ -98,7 +98,7 @@ void Job::set_plan(const Plan& plan) {
   record_.hook = plan.hook;
   metrics_->update([&plan](JobFacts& facts) { facts.hook = plan.hook; });
   warn_of_hook();
-  writer_.hook_switched(plan);
+  writer_.hook_switched(plan, metrics_->steps());
   renew_standby();  // it has the old hook in its environment
   listener_.on_change();
 }

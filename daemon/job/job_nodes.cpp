@@ -66,6 +66,8 @@ void Job::on_order(const Json& order) {
     signal == SIGKILL ? supervisor_.request_kill() : supervisor_.request_stop(signal);
   } else if (kind == "verdict" && !supervisor_.has_attempt()) {
     on_verdict(order);
+  } else if (kind == "stall" && stall_watch_) {
+    stall_watch_->hear(stall_news_from(order));
   } else if (kind == "propose") {
     far_switcher_->on_propose(order);
   } else if (kind == "decide") {

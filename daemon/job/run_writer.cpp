@@ -21,6 +21,7 @@ std::vector<WorkerSnapshot> joined(std::vector<WorkerSnapshot> earlier,
   for (size_t i = 0; i < later.size(); ++i) {
     earlier[i].rank = later[i].rank;
     earlier[i].measured += later[i].measured;
+    earlier[i].steps.append(later[i].steps);
   }
   return earlier;
 }
@@ -62,7 +63,9 @@ void RunWriter::job_started(const RunRecord& run, const std::string& host) {
           {"slurm_job_id", setting_.site.slurm_job}}});
 }
 
-void RunWriter::attempt_started(int attempt) { write({"attempt_started", {{"attempt", attempt}}}); }
+void RunWriter::attempt_started(int attempt, uint64_t steps) {
+  write({"attempt_started", {{"attempt", attempt}, {"steps", earlier_steps() + steps}}});
+}
 
 void RunWriter::process_started(const std::string& rank, int pid) {
   write({"process_started", {{"rank", rank}, {"pid", pid}}});
@@ -76,9 +79,18 @@ void RunWriter::attempt_failed(const RootCause& cause) {
   write({"attempt_failed", {{"root_cause", as_json(cause)}}});
 }
 
-void RunWriter::hook_switched(const Plan& plan) {
-  write({"hook_switched", {{"hook", plan.hook}, {"options", plan.options}}});
+void RunWriter::hook_switched(const Plan& plan, uint64_t steps) {
+  write({"hook_switched",
+         {{"hook", plan.hook}, {"options", plan.options}, {"steps", earlier_steps() + steps}}});
 }
+
+void RunWriter::stall_began(const Stall& stall) {
+  Json ranks = Json::array();
+  for (const Member& culprit : stall.culprits) ranks.push_back(culprit.label());
+  write({"stall_began", {{"ranks", ranks}, {"in_ddp", stall.is_in_ddp}, {"detail", stall.text}}});
+}
+
+void RunWriter::stall_ended() { write({"stall_ended", Json::object()}); }
 
 void RunWriter::job_ended(const RunRecord& run) {
   write({"job_ended",

@@ -4,6 +4,7 @@
 #include "daemon/launch/janitor.hpp"
 #include "daemon/output/worker_output.hpp"
 #include "daemon/report/run_record.hpp"
+#include "daemon/stalls/stall.hpp"
 
 namespace ddpd {
 
@@ -18,11 +19,13 @@ class RunWriter {
 
   // One line of events.jsonl each.
   void job_started(const RunRecord& run, const std::string& host);
-  void attempt_started(int attempt);
+  void attempt_started(int attempt, uint64_t steps);
   void process_started(const std::string& rank, int pid);
   void process_exited(const std::string& rank, int exit_code);
   void attempt_failed(const RootCause& cause);
-  void hook_switched(const Plan& plan);
+  void hook_switched(const Plan& plan, uint64_t steps);
+  void stall_began(const Stall& stall);
+  void stall_ended();
   void job_ended(const RunRecord& run);
 
   /// Writes targets.json, and its like in the discovery folder. They are there until
@@ -38,6 +41,7 @@ class RunWriter {
 
  private:
   struct Event;
+  uint64_t earlier_steps() const { return earlier_->empty() ? 0 : earlier_->front().steps.end(); }
   void write(const Event& event);
   void attempt(std::function<void()> write);
 

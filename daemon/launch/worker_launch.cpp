@@ -70,8 +70,9 @@ void agree_with_ranks(const JobSetting& setting, Environment& env) {
 
 // It may itself run under a worker, whose plan is not this job's, or under systemd.
 bool is_for_the_daemon(std::string_view variable) {
-  constexpr std::array kPrefixes{"DDPD_HOOK",    "DDPD_SERVER",   "DDPD_STANDBY",  "NOTIFY_SOCKET",
-                                 "WATCHDOG_PID", "WATCHDOG_USEC", "JOURNAL_STREAM"};
+  constexpr std::array kPrefixes{"DDPD_HOOK",     "DDPD_PER_BUCKET", "DDPD_SERVER",
+                                 "DDPD_STANDBY",  "NOTIFY_SOCKET",   "WATCHDOG_PID",
+                                 "WATCHDOG_USEC", "JOURNAL_STREAM"};
   return std::ranges::any_of(
       kPrefixes, [variable](const char* prefix) { return variable.starts_with(prefix); });
 }
@@ -84,6 +85,8 @@ Environment worker_variables(const JobSetting& setting, const Layout& layout,
   env.merge(job.plan.to_environment());
   env.emplace(switching::kBoardVariable, facts.board_address);
   env.emplace(switching::kSeatVariable, std::to_string(worker.local));
+  env.emplace("DDPD_STACK_FILE", setting.folder.logs(facts.attempt) / (worker.stem() + ".stack"));
+  if (job.metrics.per_bucket) env.emplace(region::kPerBucketVariable, "1");
   env.emplace("DDPD_BACKEND", job.backend);
   env.emplace("DDPD_WORKDIR", job.workdir);
   if (job.virtual_local_rank) {

@@ -46,6 +46,29 @@ Distribution distribution_from(const Json& json) {
   return distribution;
 }
 
+// Each block is its count of steps, and then their parts in nanoseconds.
+Json log_as_json(const StepLog& log) {
+  Json blocks = Json::array();
+  for (const Steps& block : log.blocks()) {
+    Json& row = blocks.emplace_back(Json::array({block.count}));
+    for (const uint64_t part : block.ns) row.push_back(part);
+  }
+  return {{"stride", log.stride()}, {"blocks", blocks}};
+}
+
+StepLog log_from(const Json& json) {
+  StepLog log;
+  log.coarsen(json.at("stride"));
+  uint64_t first = 0;
+  for (const Json& row : json.at("blocks")) {
+    Steps block{.count = row.at(0)};
+    for (size_t part = 0; part < block.ns.size(); ++part) block.ns[part] = row.at(part + 1);
+    log.add(first, block);
+    first += json.at("stride").get<uint64_t>();
+  }
+  return log;
+}
+
 }  // namespace
 
 std::string dump(const Json& json, int indent) {
@@ -120,7 +143,8 @@ Json as_json(const std::vector<WorkerSnapshot>& workers) {
     list.push_back({{"rank", worker.rank},
                     {"series_dropped", worker.measured.series_dropped},
                     {"histograms", histograms},
-                    {"scalars", scalars}});
+                    {"scalars", scalars},
+                    {"steps", log_as_json(worker.steps)}});
   }
   return list;
 }
@@ -129,6 +153,7 @@ std::vector<WorkerSnapshot> workers_from(const Json& json) {
   std::vector<WorkerSnapshot> workers;
   for (const Json& entry : json) {
     Measurements& measured = workers.emplace_back(WorkerSnapshot{entry.at("rank")}).measured;
+    workers.back().steps = log_from(entry.at("steps"));
     measured.series_dropped = entry.at("series_dropped");
     for (const Json& series : entry.at("histograms")) {
       if (const auto key = key_from(series)) measured.histograms[*key] += distribution_from(series);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/signals.hpp"
-#include "daemon/report/run_record.hpp"
+#include "daemon/report/diagnosis.hpp"
 
 namespace ddpd {
 
@@ -11,10 +11,11 @@ std::string describe(const RootCause& cause);
 /// One sentence on how the job ended.
 std::string describe_end(const RunRecord& run);
 
-/// Statistics of every histogram, per rank and overall. Empty if nothing was recorded.
-std::string latency_table(const RunRecord& run);
+/// All that the report says above its table, a paragraph each.
+std::vector<std::string> summary_of(const RunRecord& run, const Diagnosis& diagnosis);
 
 std::string text_report(const RunRecord& run);
 std::string json_report(const RunRecord& run);
+std::string html_report(const RunRecord& run);
 
 }  // namespace ddpd

@@ -25,20 +25,27 @@ Json parse_stored(const std::string& text) {
   return json;
 }
 
-void apply_event(const Json& event, RunRecord& run) {
+void apply_event(const Json& event, RunRecord& run, std::string& host) {
   const std::string kind = event.at("event");
   run.seconds = event.at("elapsed");
   if (kind == "job_started") {
     run.name = event.at("name");
     run.hook = event.at("hook");
+    host = event.at("host");
     run.world_size = event.at("world_size");
     run.nodes = std::clamp<int>(event.value("nodes", 1), 1, kMostNodes);
   } else if (kind == "attempt_started") {
     run.attempts = event.at("attempt").get<int>() + 1;
     run.exit_code.reset();  // a service has resumed it
     run.stop_signal = 0;
+    if (run.attempts > 1) run.turns.push_back({event.at("steps"), "restart"});
   } else if (kind == "hook_switched") {
     run.hook = event.at("hook");
+    run.turns.push_back({event.at("steps"), run.hook});
+  } else if (kind == "process_started") {
+    run.hosts[event.at("rank")] = host;
+  } else if (kind == "stall_began") {
+    if (event.at("in_ddp") == true) run.last_stall = event.at("detail");
   } else if (kind == "attempt_failed") {
     run.root_cause = root_cause_from(event.at("root_cause"));
   } else if (kind == "job_ended") {
@@ -65,10 +72,12 @@ std::map<int64_t, fs::path> nodes_in(const fs::path& folder) {
 RunRecord read_nodes(const std::map<int64_t, fs::path>& nodes) {
   RunRecord run;
   std::vector<WorkerSnapshot> workers;
+  std::map<std::string, std::string> hosts;
   for (const auto& [number, folder] : nodes) {
     if (nodes.size() > 1 && !exists(folder / kEventsFile)) continue;  // it is only just starting
     RunRecord node = read_node(folder);
     std::ranges::move(node.workers, std::back_inserter(workers));
+    hosts.merge(node.hosts);
     if (run.name.empty() || node.attempts > run.attempts ||
         (node.attempts == run.attempts && node.exit_code && !run.exit_code))
       run = std::move(node);
@@ -77,6 +86,7 @@ RunRecord read_nodes(const std::map<int64_t, fs::path>& nodes) {
     return std::pair<size_t, const std::string&>(worker.rank.size(), worker.rank);
   });
   run.workers = std::move(workers);
+  run.hosts = std::move(hosts);
   for (int node = 0; node < run.nodes; ++node) {
     if (!nodes.contains(node)) run.missing_nodes.push_back(node);
   }
@@ -91,10 +101,11 @@ RunRecord read_node(const fs::path& node) {
   try {
     std::istringstream lines(read_file(place, kLargestFile));
     int number = 0;
+    std::string host;
     // A last line with no end is still being written, or was cut by a crash.
     for (std::string line; std::getline(lines, line) && !lines.eof();) {
       place = fmt::format("{}:{}", (node / kEventsFile).string(), ++number);
-      apply_event(parse_stored(line), run);
+      apply_event(parse_stored(line), run, host);
     }
     place = node / kMeasurementsFile;
     if (fs::exists(place))

@@ -43,6 +43,12 @@ struct RootCause {
   std::string detail;  // of a stall or a lost node
 };
 
+/// A restart or a switch of hooks.
+struct Turn {
+  uint64_t step;  // in the workers' StepLogs
+  std::string what;
+};
+
 struct RunRecord {
   std::string name;
   std::string hook;
@@ -55,6 +61,9 @@ struct RunRecord {
   std::optional<RootCause> root_cause;  // of the last attempt that failed
   std::string error;                    // that has ended the job, if no process is at fault
   std::vector<WorkerSnapshot> workers;
+  std::map<std::string, std::string> hosts;  // by the `rank` label
+  std::vector<Turn> turns;
+  std::string last_stall;
   std::vector<int> missing_nodes;  // whose files are on another disk
 };
 

@@ -27,6 +27,7 @@ struct Failure {
   size_t process;
   Exit exit;
   bool hung = false;               // it announced its failure, but then had to be stopped
+  bool stalled = false;            // it had not failed, but kept the others waiting
   std::vector<size_t> left_early;  // workers that had exited with 0, if the failure is a lost peer
 };
 

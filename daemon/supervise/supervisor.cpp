@@ -7,6 +7,7 @@ namespace ddpd {
 
 void Supervisor::start(int attempt) {
   abandoned_for_ = Time::max();
+  condemned_.reset();
   exits_.assign(policy_.workers + policy_.servers, std::nullopt);
   gone_.assign(exits_.size(), false);
   started_at_ = world_.now();
@@ -25,6 +26,13 @@ void Supervisor::on_exit(size_t process, const Exit& exit) {
 void Supervisor::abandon(Time at) {
   abandoned_for_ = std::min(abandoned_for_, at);
   if (phase_ == Phase::kRunning || phase_ == Phase::kBlaming) look_for_cause();
+}
+
+void Supervisor::condemn(size_t process) {
+  if (phase_ != Phase::kRunning) return;
+  condemned_ = {.process = process, .exit = {.code = 1, .at = world_.now()}, .stalled = true};
+  if (policy_.is_led) world_.attempt_failing(*condemned_);
+  stop_all(SIGTERM);
 }
 
 void Supervisor::look_for_cause() {
@@ -116,7 +124,7 @@ bool Supervisor::may_restart() const {
 
 bool Supervisor::has_succeeded() const {
   return (phase_ == Phase::kStopping || phase_ == Phase::kKilling) && !policy_.is_led &&
-         abandoned_for_ == Time::max() && running(policy_.workers).empty() &&
+         !condemned_ && abandoned_for_ == Time::max() && running(policy_.workers).empty() &&
          !root_cause(exits_, policy_.workers, stopped_at_);
 }
 
@@ -151,7 +159,7 @@ void Supervisor::kill_all() {
 
 void Supervisor::end_attempt() {
   phase_ = Phase::kBackoff;
-  auto cause = root_cause(exits_, policy_.workers, stopped_at_);
+  auto cause = condemned_ ? condemned_ : root_cause(exits_, policy_.workers, stopped_at_);
   // A batch system may signal every process of a job, and a worker can be quicker than the daemon.
   if (cause && stop_signal_ != 0 && cause->exit.status() == 128 + stop_signal_) cause.reset();
   if (policy_.is_led) {

@@ -85,6 +85,8 @@ class Supervisor {
   /// Stops the attempt, since something that is no process of this node has failed, `at` that time.
   void abandon(Time at);
 
+  /// Fails the attempt, for a stall that is the fault of this process.
+  void condemn(size_t process);
   /// The attempt that is running is the last.
   void forbid_restarts() { policy_.max_restarts = 0; }
 
@@ -120,6 +122,7 @@ class Supervisor {
   int attempt_;
   int stop_signal_ = 0;
   Time abandoned_for_ = Time::max();
+  std::optional<Failure> condemned_;
   Time started_at_;
   Time stopped_at_;
   std::vector<std::optional<Exit>> exits_;

@@ -9,6 +9,7 @@
 #include "common/unique_fd.hpp"
 #include "hooks/channel/gloo_transport.hpp"
 #include "hooks/server/table.hpp"
+#include "metrics/meter/abi.h"
 #include "metrics/record/abi.h"
 #include "metrics/record/region.hpp"
 
@@ -182,6 +183,7 @@ int listen_on(const std::string& host, uint16_t port) {
   const StorePtr store = c10::make_intrusive<c10d::TCPStore>(host, options);
   const GlooDevices devices{compat::default_devices().front()};
 
+  ddpd_watch();
   ddpd_note_milestone(region::kServing);
 
   std::map<std::string, std::weak_ptr<Table>> tables;

@@ -3,36 +3,33 @@
 #include <atomic>
 
 #include "hooks/hook.hpp"
+#include "metrics/meter/abi.h"
 
 namespace ddpd {
-
-struct HookLabels {
-  std::string model;
-  std::string hook;
-};
 
 /// One bucket, from when the hook gets it until its result is usable. It holds no tensor and no
 /// Python object, so any thread may drop the last reference.
 class Flight {
  public:
-  Flight(std::shared_ptr<const HookLabels> labels, size_t gradient_bytes);
+  /// ddpd_wait_end() must follow when the hook has returned.
+  Flight(uint32_t model, const std::string& hook, size_t gradient_bytes)
+      : number_(ddpd_bucket_begin(model, hook.c_str(), gradient_bytes)) {}
 
-  /// Records it, the first time. A future wakes its waiters before it runs its callbacks, so both
-  /// the callback and the reducer call this. Returns when it landed.
-  uint64_t land(bool failed);
-
-  /// For a failure that shows only after the future has completed.
-  void count_error() const;
-
-  uint64_t started_ns() const { return started_; }
+  /// A future wakes its waiters before it runs its callbacks, so both the callback and the reducer
+  /// call this.
+  void land(bool failed) {
+    if (has_landed_) return;
+    ddpd_bucket_land(number_, receipt.op.c_str(),
+                     receipt.sent_bytes ? static_cast<int64_t>(*receipt.sent_bytes) : -1,
+                     receipt.compressed.has_value() ? 1 : 0, failed ? 1 : 0);
+    has_landed_ = true;
+  }
 
   Receipt receipt;
 
  private:
-  std::shared_ptr<const HookLabels> labels_;
-  size_t gradient_bytes_;
-  uint64_t started_;
-  std::atomic<uint64_t> landed_ = 0;
+  uint64_t number_;
+  std::atomic<bool> has_landed_ = false;
 };
 
 }  // namespace ddpd

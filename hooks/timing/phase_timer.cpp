@@ -3,7 +3,7 @@
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/function.h>
 
-#include "metrics/record/series.hpp"
+#include "metrics/record/region.hpp"
 
 namespace ddpd {
 
@@ -18,7 +18,7 @@ class PhaseTimer::OnBackward final : public torch::autograd::FunctionPreHook {
   torch::autograd::variable_list operator()(
       const torch::autograd::variable_list& gradients) override {
     if (const auto timer = timer_.lock(); timer && in_backward())
-      timer->backward_started(busy_ns());
+      timer->backward_started(meter::Moment::kBackwardBegins);
     return gradients;
   }
 
@@ -29,17 +29,21 @@ class PhaseTimer::OnBackward final : public torch::autograd::FunctionPreHook {
   std::weak_ptr<PhaseTimer> timer_;
 };
 
-uint64_t PhaseTimer::busy_ns() { return monotonic_ns() - ddpd_waited_ns(); }
+PhaseTimer::PhaseTimer(const std::string& name, const std::string& group) {
+  std::array<char, region::kLabelBytes> label{};
+  number_ = ddpd_model_open(name.c_str(), group.c_str(), label.data());
+  label_ = label.data();
+}
 
 void PhaseTimer::forward_started() {
   if (!in_backward()) graph_task_ = -1;  // the last one may have ended in an exception
-  forward_started_ = busy_ns();
+  note(meter::Moment::kForwardBegins);
 }
 
 void PhaseTimer::forward_ended(const std::vector<at::Tensor>& outputs) {
   // An evaluation is no part of a training step.
   if (!at::GradMode::is_enabled()) return;
-  observe("forward", forward_started_);
+  note(meter::Moment::kForwardEnds);
   for (const at::Tensor& output : outputs) {
     if (!output.defined() || !output.grad_fn()) continue;
     // An output that the model keeps between steps must not collect hooks.
@@ -49,33 +53,28 @@ void PhaseTimer::forward_ended(const std::vector<at::Tensor>& outputs) {
         }))
       hooks.push_back(std::make_unique<OnBackward>(weak_from_this()));
   }
-  forward_ended_ = busy_ns();
+  awaits_backward_ = true;
 }
 
 void PhaseTimer::bucket_ready() {
-  if (graph_task_ == -1 && forward_ended_ != 0 && in_backward()) backward_started(forward_ended_);
+  if (graph_task_ == -1 && awaits_backward_ && in_backward())
+    backward_started(meter::Moment::kBackwardHasBegun);
 }
 
 // The engine runs its callbacks in order once the graph is done. Ours comes before the reducer's,
 // which waits for the buckets, and the one that ours adds comes after it.
-void PhaseTimer::backward_started(uint64_t at_busy_ns) {
+void PhaseTimer::backward_started(meter::Moment how) {
   if (graph_task_.exchange(get_current_graph_task_id()) == get_current_graph_task_id()) return;
-  compute_ended_ = 0;
-  forward_ended_ = 0;
+  awaits_backward_ = false;
+  note(how);
   auto& engine = torch::autograd::Engine::get_default_engine();
-  engine.queue_callback([self = shared_from_this(), at_busy_ns, &engine] {
-    self->compute_ended_ = monotonic_ns();
-    engine.queue_callback([self, at_busy_ns] {
-      self->observe("backward", at_busy_ns);
+  engine.queue_callback([self = shared_from_this(), &engine] {
+    self->note(meter::Moment::kBackwardComputed);
+    engine.queue_callback([self] {
+      self->note(meter::Moment::kBackwardEnds);
       self->graph_task_ = -1;
     });
   });
-}
-
-void PhaseTimer::observe(const char* phase, uint64_t since_busy_ns) const {
-  // A wait on another thread is taken off in one piece, and may have begun before this phase.
-  Series(Family::kPhaseDuration, {model_.c_str(), phase})
-      .observe(std::max(busy_ns(), since_busy_ns) - since_busy_ns);
 }
 
 }  // namespace ddpd

@@ -26,18 +26,6 @@ class ForeignHook final : public Hook {
   TimedHook::Foreign hook_;
 };
 
-// Numbers are never used again, since ranks collect their garbage at different times.
-std::string unique_label(const std::string& name) {
-  constexpr int kMostNumbered =
-      32;  // a script that makes models in a loop must not use up its series
-  static std::mutex mutex;
-  static std::map<std::string, int> made;
-  const std::scoped_lock lock(mutex);
-  const int number = ++made[name];
-  if (number > kMostNumbered) return name + "_more";
-  return number == 1 ? name : c10::str(name, "_", number);
-}
-
 // It connects when it is first used, which in most jobs is never.
 switching::CompareSet compare_set_of(const StorePtr& shared) {
   if (!shared) return nullptr;
@@ -61,20 +49,19 @@ void TimedHook::support_python(PythonSupport support) {
 }
 
 TimedHook& TimedHook::install(c10d::Reducer& reducer, const std::string& name, const Plan& plan) {
-  std::unique_ptr<TimedHook> hook(new TimedHook(reducer, unique_label(name), plan));
+  std::unique_ptr<TimedHook> hook(new TimedHook(reducer, name, plan));
   TimedHook& installed = *hook;
   reducer.register_comm_hook(std::move(hook));
-  ddpd_note_milestone(region::kModelWrapped);
   return installed;
 }
 
-TimedHook::TimedHook(c10d::Reducer& reducer, const std::string& model, const Plan& plan)
+TimedHook::TimedHook(c10d::Reducer& reducer, const std::string& name, const Plan& plan)
     : reducer_(reducer),
       plan_(plan),
-      labels_(std::make_shared<HookLabels>(model, plan.hook)),
-      phases_(std::make_shared<PhaseTimer>(model)),
+      hook_name_(plan.hook),
+      phases_(std::make_shared<PhaseTimer>(name, compat::name_of(*compat::group_of(reducer)))),
       hook_(make_hook(plan)),
-      enrolment_(voter_ != nullptr ? voter_->enrol(model) : nullptr) {}
+      enrolment_(voter_ != nullptr ? voter_->enrol(phases_->label()) : nullptr) {}
 
 void TimedHook::offer(Origin origin, const std::string& name, Foreign hook) {
   auto timed = std::make_unique<ForeignHook>(std::move(hook));
@@ -85,7 +72,7 @@ void TimedHook::offer(Origin origin, const std::string& name, Foreign hook) {
   if (std::exchange(script_has_registered_, true)) {
     throw std::runtime_error("register_comm_hook can only be called once for a model");
   }
-  const std::string both = c10::str("model ", labels_->model, " registers the hook ", name,
+  const std::string both = c10::str("model ", phases_->label(), " registers the hook ", name,
                                     ", and the job's hook is ", plan_.hook);
   if (origin == Origin::kDdp) {
     if (plan_.script_hook != "keep")
@@ -122,9 +109,9 @@ void TimedHook::follow_switch(const at::Tensor& gradient) {
 void TimedHook::put_in_force(const std::string& name, std::unique_ptr<Hook> hook) {
   if (std::exchange(has_reported_compression_, false)) {
     for (const Family gauge : {Family::kCompressionActive, Family::kCompressionError})
-      Series(gauge, {labels_->model.c_str(), labels_->hook.c_str()}).set(0);
+      Series(gauge, {phases_->label().c_str(), hook_name_.c_str()}).set(0);
   }
-  labels_ = std::make_shared<HookLabels>(labels_->model, name);
+  hook_name_ = name;
   hook_ = std::move(hook);
 }
 
@@ -146,7 +133,8 @@ FuturePtr TimedHook::runHook(c10d::GradBucket& source) {
     }
   }
 
-  const auto flight = std::make_shared<Flight>(labels_, bytes_in(source.getBuffer()));
+  const auto flight =
+      std::make_shared<Flight>(phases_->number(), hook_name_, bytes_in(source.getBuffer()));
   flights_.push_back(flight);
   FuturePtr future;
   try {
@@ -160,11 +148,12 @@ FuturePtr TimedHook::runHook(c10d::GradBucket& source) {
                             .receipt = {flight, &flight->receipt}});
   } catch (...) {
     flight->land(/*failed=*/true);
+    ddpd_wait_end();
     throw;
   }
   future->addCallback([flight](c10::ivalue::Future& done) { flight->land(done.hasError()); },
                       /*uses_future=*/false);
-  ddpd_note_wait("gradients", flight->started_ns(), monotonic_ns());
+  ddpd_wait_end();
   if (graph_task == -1 && source.isLast()) end_step();
   return future;
 }
@@ -172,9 +161,7 @@ FuturePtr TimedHook::runHook(c10d::GradBucket& source) {
 at::Tensor TimedHook::parseHookResult(const c10::IValue& result) {
   if (parsed_ == flights_.size()) return hook_->result_of(result);
   const std::shared_ptr<Flight> flight = flights_[parsed_++];
-  const uint64_t landed = flight->land(/*failed=*/false);
-  if (const uint64_t idle_since = phases_->compute_ended_ns())
-    ddpd_note_wait("gradients", idle_since, landed);
+  flight->land(/*failed=*/false);
   if (parsed_ == flights_.size()) {
     report_compression();
     end_step();
@@ -182,20 +169,18 @@ at::Tensor TimedHook::parseHookResult(const c10::IValue& result) {
   try {
     return hook_->result_of(result);
   } catch (...) {
-    flight->count_error();
+    Series(Family::kHookErrors,
+           {phases_->label().c_str(), hook_name_.c_str(), flight->receipt.op.c_str()})
+        .add(1);
     throw;
   }
 }
 
 void TimedHook::end_step() {
-  const uint64_t now = monotonic_ns();
-  if (last_step_ended_ != 0)
-    Series(Family::kStepDuration, {labels_->model.c_str()}).observe(now - last_step_ended_);
-  last_step_ended_ = now;
+  phases_->note(meter::Moment::kStepEnds);
   ++step_;
   flights_.clear();
   parsed_ = 0;
-  ddpd_note_progress();
 }
 
 void TimedHook::report_compression() {
@@ -210,7 +195,7 @@ void TimedHook::report_compression() {
   }
   if (!compressed.has_value()) return;
   has_reported_compression_ = true;
-  const auto labels = {labels_->model.c_str(), labels_->hook.c_str()};
+  const auto labels = {phases_->label().c_str(), hook_name_.c_str()};
   Series(Family::kCompressionActive, labels).set(*compressed ? 1 : 0);
   const Series error(Family::kCompressionError, labels);
   if (const double ratio = loss.lost / loss.whole; std::isfinite(ratio))

@@ -43,7 +43,7 @@ class TimedHook final : public c10d::CommHookInterface {
   at::Tensor parseHookResult(const c10::IValue& result) override;
 
  private:
-  TimedHook(c10d::Reducer& reducer, const std::string& model, const Plan& plan);
+  TimedHook(c10d::Reducer& reducer, const std::string& name, const Plan& plan);
 
   void put_in_force(const std::string& name, std::unique_ptr<Hook> hook);
   void follow_switch(const at::Tensor& gradient);
@@ -52,7 +52,7 @@ class TimedHook final : public c10d::CommHookInterface {
 
   c10d::Reducer& reducer_;
   Plan plan_;
-  std::shared_ptr<const HookLabels> labels_;
+  std::string hook_name_;
   std::shared_ptr<PhaseTimer> phases_;
   Channel channel_;
   std::unique_ptr<Hook> hook_;
@@ -65,7 +65,6 @@ class TimedHook final : public c10d::CommHookInterface {
   std::vector<std::shared_ptr<Flight>> flights_;  // of this step
   size_t parsed_ = 0;
   int graph_task_ = -1;  // in which this step began
-  uint64_t last_step_ended_ = 0;
 };
 
 }  // namespace ddpd

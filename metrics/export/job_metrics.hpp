@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "metrics/export/region_reader.hpp"
@@ -13,6 +14,7 @@ struct WorkerSnapshot {
   std::string rank;
   bool up = false;
   Measurements measured;
+  StepLog steps;
 };
 
 struct JobFacts {
@@ -22,6 +24,8 @@ struct JobFacts {
   std::string slurm_job;
   int restarts = 0;
   int hook_switches = 0;
+  bool is_stalled = false;
+  std::set<std::string> stalled_ranks;
   std::optional<int> exit_code;
   uint64_t console_lines_dropped = 0;
   uint64_t disk_lines_dropped = 0;
@@ -51,6 +55,11 @@ class JobMetrics {
   void retire(size_t worker) { begin(worker, nullptr); }
 
   Pulse pulse(size_t worker) const;
+  /// None unless its process is running. It also takes in the worker's latest steps.
+  std::optional<Stance> watch(size_t worker);
+  void ask_for_stacks();
+  /// Of the first worker.
+  uint64_t steps();
 
   template <typename Change>
   void update(const Change& change) {

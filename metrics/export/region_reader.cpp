@@ -55,6 +55,33 @@ void raise_to(Distribution& highest, const region::Histogram& shared) {
 
 RegionReader::RegionReader() { region_->magic.store(region::kMagic); }
 
+void RegionReader::read_steps(StepLog& log) {
+  const region::Progress& progress = region_->progress;
+  const uint64_t done = progress.steps.load(std::memory_order_acquire);
+  const uint64_t fresh = done - std::min(done, std::exchange(steps_read_, done));
+  // The oldest entries may be overwritten while we read.
+  const uint64_t kept = std::min<uint64_t>(fresh, region::kKeptSteps * 7 / 8);
+  constexpr uint64_t kMostMissed = 1 << 24;  // a scribbled count must not wipe out the log
+  const uint64_t first = log.end() + (fresh > kMostMissed ? 0 : fresh - kept);
+  for (uint64_t i = 0; i < kept; ++i) {
+    Steps step{.count = 1};
+    std::ranges::copy(progress.last_steps[(done - kept + i) % region::kKeptSteps], step.ns.begin());
+    log.add(first + i, step);
+  }
+}
+
+Stance RegionReader::stance() const {
+  const region::Progress& progress = region_->progress;
+  Stance stance{progress.beats, region_->progress_unix_ns, progress.wait};
+  if (stance.wait.source > region::Source::kScript) stance.wait = {};
+  for (size_t i = 0; i < progress.tracks.size(); ++i) {
+    const uint64_t model = progress.tracks[i].model;
+    if (model != 0) stance.positions[model] = progress.tracks[i].position;
+    if (i == stance.wait.track) stance.awaited_model = model;
+  }
+  return stance;
+}
+
 Measurements RegionReader::read() {
   discover(region_->histograms, region_->histograms_used.load(), histograms_);
   discover(region_->scalars, region_->scalars_used.load(), scalars_);

@@ -2,6 +2,7 @@
 
 #include "common/sealed_memory.hpp"
 #include "metrics/export/measurements.hpp"
+#include "metrics/export/step_log.hpp"
 #include "metrics/record/region.hpp"
 
 namespace ddpd {
@@ -13,6 +14,15 @@ struct Pulse {
   uint64_t failed_ns = 0;  // when the worker said that it was failing, on the monotonic clock
 };
 
+/// Where a worker is at one moment.
+struct Stance {
+  uint64_t beats = 0;
+  uint64_t progress = 0;  // changes with its steps
+  region::Wait wait;
+  uint64_t awaited_model = 0;
+  std::map<uint64_t, region::Position> positions;  // by model
+};
+
 /// Makes one worker's region, and reads it as untrusted input. Whatever the worker writes there,
 /// labels are valid text that never changes, and counts never fall. Not thread-safe.
 class RegionReader {
@@ -22,6 +32,10 @@ class RegionReader {
   const SealedMemory& memory() const { return memory_; }
 
   Measurements read();
+  /// Adds the steps since the last call. Call it often: the region keeps only the last few.
+  void read_steps(StepLog& log);
+  Stance stance() const;
+  void ask_for_stacks() { ++region_->progress.stacks_wanted; }
 
   Pulse pulse() const {
     return {region_->milestones, region_->progress_unix_ns != 0, region_->failed_monotonic_ns};
@@ -39,6 +53,7 @@ class RegionReader {
   std::map<size_t, Slot<Distribution>> histograms_;
   std::map<size_t, Slot<uint64_t>> scalars_;
   uint64_t dropped_ = 0;
+  uint64_t steps_read_ = 0;
 };
 
 }  // namespace ddpd

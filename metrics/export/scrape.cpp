@@ -71,11 +71,13 @@ Labels labels_of(Labels labels, const SeriesKey& key) {
   return labels;
 }
 
-void add_worker(Page& page, const std::string& job_name, const WorkerSnapshot& worker) {
-  const Labels labels{{"job_name", job_name}, {"rank", worker.rank}};
+void add_worker(Page& page, const JobFacts& job, const WorkerSnapshot& worker) {
+  const Labels labels{{"job_name", job.name}, {"rank", worker.rank}};
   const Measurements& measured = worker.measured;
   page.gauge("ddpd_worker_up", "Whether the worker's process is running.", labels,
              worker.up ? 1 : 0);
+  page.gauge("ddpd_worker_stalled", "Whether the job is stalled for want of this worker.", labels,
+             job.stalled_ranks.contains(worker.rank) ? 1 : 0);
   if (measured.progress_unix_ns != 0) {
     page.gauge("ddpd_last_progress_timestamp_seconds", "When the worker last finished a step.",
                labels, static_cast<double>(measured.progress_unix_ns) / 1e9);
@@ -104,6 +106,9 @@ void add_job(Page& page, const JobFacts& job) {
                job.restarts);
   page.counter("ddpd_job_hook_switches_total", "Times that the running job's hook was switched.",
                {name}, job.hook_switches);
+  page.gauge("ddpd_job_stalled",
+             "Whether ranks have waited in DDP for longer than stall.warn_after.", {name},
+             job.is_stalled ? 1 : 0);
   if (job.exit_code) page.gauge("ddpd_job_exit_code", "How the job ended.", {name}, *job.exit_code);
   for (const auto& [sink, lines] : {std::pair{"console", job.console_lines_dropped},
                                     std::pair{"disk", job.disk_lines_dropped}}) {
@@ -144,7 +149,7 @@ std::vector<prometheus::MetricFamily> families_of(std::span<const JobSnapshot> j
   add_daemon(page, daemon);
   for (const JobSnapshot& job : jobs) {
     add_job(page, job.facts);
-    for (const WorkerSnapshot& worker : job.workers) add_worker(page, job.facts.name, worker);
+    for (const WorkerSnapshot& worker : job.workers) add_worker(page, job.facts, worker);
   }
   return std::move(page).families();
 }

@@ -28,10 +28,8 @@ void ddpd_histogram_observe(void* series, uint64_t nanoseconds);
 void ddpd_counter_add(void* series, uint64_t amount);
 void ddpd_gauge_set(void* series, double value);
 
-/* Adds an interval of CLOCK_MONOTONIC to ddpd_comm_wait_seconds_total{source}, less what an earlier
- * call has covered. So two models that wait at once count once. */
-void ddpd_note_wait(const char* source, uint64_t from_ns, uint64_t to_ns);
-uint64_t ddpd_waited_ns(void);
+/* The region's Progress of progress.hpp; null without a daemon. */
+void* ddpd_progress(void);
 
 /* Sets ddpd_last_progress_timestamp_seconds to now. */
 void ddpd_note_progress(void);

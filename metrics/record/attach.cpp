@@ -36,6 +36,8 @@ using ddpd::recorder::attached;
 
 int ddpd_attached() { return attached != nullptr ? 1 : 0; }
 
+void* ddpd_progress() { return attached != nullptr ? &attached->progress : nullptr; }
+
 void ddpd_note_progress() {
   if (attached == nullptr) return;
   timespec now{};

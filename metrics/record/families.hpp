@@ -23,6 +23,8 @@ enum class Family : uint32_t {
   kCompressionActive,
   kCompressionError,
   kServerLastArrivals,
+  kHookBusy,
+  kBucketDuration,
 };
 
 /// What a series' 64-bit words hold.
@@ -70,6 +72,10 @@ inline constexpr std::array kFamilies{
                "Norm of what compression left out in the last step, over that of the whole."},
     FamilyInfo{"ddpd_server_last_arrivals_total", Storage::kCounter, {"last_rank"},
                "Buckets for which this rank's gradient reached the server last."},
+    FamilyInfo{"ddpd_hook_busy_seconds_total", Storage::kTimeCounter, {"model", "hook", "op"},
+               "Time with at least one bucket in flight."},
+    FamilyInfo{"ddpd_bucket_duration_seconds", Storage::kHistogram, {"model", "hook", "bucket"},
+               "The hook's latency for each of a step's buckets."},
 };
 // clang-format on
 

@@ -6,6 +6,7 @@
 
 #include "metrics/record/buckets.hpp"
 #include "metrics/record/families.hpp"
+#include "metrics/record/progress.hpp"
 
 // The memory that one worker shares with the daemon. It starts as zeros, and pages that are never
 // used cost nothing. Any thread of any of the worker's processes may write, and may be killed
@@ -14,9 +15,11 @@ namespace ddpd::region {
 
 /// As map_inherited() takes it.
 inline constexpr const char* kVariable = "DDPD_REGION";
+/// Set if the job has metrics.per_bucket.
+inline constexpr const char* kPerBucketVariable = "DDPD_PER_BUCKET";
 
 /// "ddpd", then the layout's version.
-inline constexpr uint64_t kMagic = 0x64647064'00000001;
+inline constexpr uint64_t kMagic = 0x64647064'00000002;
 
 inline constexpr size_t kMaxHistograms = 512;
 inline constexpr size_t kMaxSpanSeries = 256;  // so that spans cannot crowd out the hooks' series
@@ -61,6 +64,7 @@ struct Region {
   std::atomic<uint64_t> progress_unix_ns;
   std::atomic<uint64_t> failed_monotonic_ns;
 
+  Progress progress;
   /// Open-addressed table from a series' hash to its slot. The daemon never reads it.
   std::array<std::atomic<uint64_t>, kIndexEntries> index;
   std::array<Histogram, kMaxHistograms> histograms;

@@ -9,7 +9,9 @@ from hosts import Network
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="the full number of kills and of jobs")
+    parser.addoption(
+        "--long", action="store_true", help="the full number of kills, jobs and trials"
+    )
     parser.addoption("--no-skips", action="store_true", help="a test that cannot run fails")
 
 
@@ -20,6 +22,11 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"skipped, which --no-skips forbids: {report.longrepr[2]}"
     return report
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
 
 
 def pytest_sessionstart():

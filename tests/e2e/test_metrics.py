@@ -7,43 +7,14 @@ import shutil
 import socket
 import subprocess
 import urllib.error
-import urllib.parse
 
-import psutil
 import pytest
 
 from harness import ROOT, Service, ddpd, http_get, python, script, shell, wait_for
+from prometheus import discovering, prometheus
 
 GOLDEN = ROOT / "tests" / "e2e" / "golden" / "metrics.txt"
 UNTIL_GO = "until [ -e go ]; do sleep 0.01; done"
-
-
-@contextlib.contextmanager
-def prometheus(folder):
-    """Discovers the jobs under `folder`, and yields a function that answers a query."""
-    discovery = {"files": [f"{folder}/job{n}/ddpd-runs/latest/node-0/targets.json" for n in (0, 1)]}
-    job = {"job_name": "ddpd", "scrape_interval": "1s", "file_sd_configs": [discovery]}
-    (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
-    command = ["prometheus", "--web.listen-address=127.0.0.1:0", "--log.level=error"]
-    with subprocess.Popen(command, cwd=folder) as server:
-        try:
-            (listener,) = wait_for(
-                lambda: [c for c in psutil.Process(server.pid).net_connections() if not c.raddr],
-                "Prometheus to listen",
-            )
-
-            def query(expression):
-                url = f"http://127.0.0.1:{listener.laddr.port}/api/v1/query?"
-                try:
-                    answer = http_get(url + urllib.parse.urlencode({"query": expression}))
-                except urllib.error.HTTPError as error:
-                    assert error.code == 503  # noqa: PT017 - it is still starting
-                    return []
-                return [float(row["value"][1]) for row in json.loads(answer)["data"]["result"]]
-
-            yield query
-        finally:
-            server.kill()
 
 
 def test_prometheus_counts_every_bucket_of_a_python_and_a_cpp_job(start, tmp_path):
@@ -58,7 +29,9 @@ def test_prometheus_counts_every_bucket_of_a_python_and_a_cpp_job(start, tmp_pat
     reduced = {"script": int(re.search(r"buckets (\d+)", runs["script"].log(0))[1]), "cpp": 40}
     assert reduced["script"] > 100
 
-    with prometheus(tmp_path) as query:
+    targets = (run.node / "targets.json" for run in runs.values())
+    with prometheus(tmp_path, discovering(*targets)) as server:
+        query = server.values
         wait_for(lambda: query("sum(up)") == [2], "both jobs to be scraped")
         for name, run in runs.items():
             hook = "ddpd_hook_duration_seconds"
@@ -109,7 +82,12 @@ def test_a_late_rank_shows_as_hook_latency_on_the_other(start):
 def every_metric(start_shared, tmp_path_factory):
     misuse = "import ddpd; ddpd.record_end('never', 'started')"
     trainer = "ddpd-trainer --steps 3 --workload sparse"
-    servers = start_shared(shell(f'{trainer}; python -c "{misuse}"'), workers=2, hook="rpc")
+    servers = start_shared(
+        shell(f'{trainer}; python -c "{misuse}"'),
+        workers=2,
+        hook="rpc",
+        metrics={"listen": 0, "per_bucket": True},
+    )
     lossy = start_shared(trainer, workers=2, hook="int8", name='a "quoted"\\\nname')
     with contextlib.closing(Service(tmp_path_factory.mktemp("service"), {}, {})) as service:
         return [servers.wait().metrics, lossy.wait().metrics, service.scrape()]

@@ -240,6 +240,14 @@ def test_shapes_that_contradict_the_step_fail_at_once(srun, slurm, tmp_path):
     assert "\n  srun --ntasks-per-node=1 ddpd run" in (tmp_path / "out").read_text()
 
 
+def test_compare_runs_across_the_nodes(slurm, tmp_path):
+    compare = [DDPD, "compare", "--hooks=allreduce,int8", "--json", "--no-python", "ddpd-trainer"]
+    result = slurm.run("srun", *WORKER_TASKS, *compare, "--steps", 10**8, cwd=tmp_path)
+    exact, lossy, _ = json.loads(result.stdout)["trials"]
+    assert 0 < lossy["sent_bytes"] < exact["sent_bytes"] / 2
+    slurm.wait_until_idle()
+
+
 def test_the_shell_of_an_allocation_is_no_step_either(slurm, tmp_path):
     interactive = ["salloc", "-N2", "srun", "--interactive", "--preserve-env"]
     many_tasks = ["salloc", "-N1", "-n4"]

@@ -1,6 +1,4 @@
-// The recorder and its reader, in one process.
 #include <gmock/gmock.h>
-#include <sys/mman.h>
 
 #include <thread>
 
@@ -8,44 +6,11 @@
 #include "metrics/record/internal.hpp"
 #include "metrics/record/record.hpp"
 #include "metrics/record/series.hpp"
+#include "tests/metrics/recorded.hpp"
 #include "tests/seeded.hpp"
 
 namespace ddpd {
 namespace {
-
-class Recorder : public testing::Test {
- protected:
-  Recorder() {
-    job.add("0");
-    start_attempt();
-  }
-  ~Recorder() override { detach(); }
-
-  void start_attempt() {
-    detach();
-    auto region = std::make_unique<RegionReader>();
-    recorder::attached =
-        static_cast<region::Region*>(::mmap(nullptr, sizeof(region::Region), PROT_READ | PROT_WRITE,
-                                            MAP_SHARED, region->memory().fd(), 0));
-    job.begin(0, std::move(region));
-  }
-
-  static void detach() {
-    if (recorder::attached != nullptr)
-      ::munmap(std::exchange(recorder::attached, nullptr), sizeof(region::Region));
-  }
-
-  Measurements read() { return job.snapshot().workers.at(0).measured; }
-  Distribution span(const std::string& type, const std::string& name) {
-    return read().histograms[{Family::kSpanDuration, {type, name}}];
-  }
-  uint64_t misuse(const std::string& reason) {
-    return read().scalars[{Family::kSpanMisuse, {reason}}];
-  }
-  std::string page() { return render_metrics(std::array{job.snapshot()}); }
-
-  JobMetrics job{JobFacts{"job"}};
-};
 
 TEST_F(Recorder, StatisticsAreExact) {
   const Series series(Family::kSpanDuration, {"t", "n"});
@@ -105,14 +70,6 @@ TEST_F(Recorder, CountsOutliveAnAttempt) {
   start_attempt();
   Series(Family::kSpanDuration, {"t", "n"}).observe(7000);
   EXPECT_EQ(span("t", "n").sum, 12000);
-}
-
-TEST_F(Recorder, OverlappingWaitsCountOnce) {
-  const uint64_t now = monotonic_ns();
-  ddpd_note_wait("gradients", now, now + 100);
-  ddpd_note_wait("gradients", now + 50, now + 130);
-  ddpd_note_wait("gradients", now + 10, now + 20);
-  EXPECT_EQ((read().scalars[{Family::kCommWait, {"gradients"}}]), 130);
 }
 
 TEST_F(Recorder, NamesStayText) {

@@ -52,6 +52,7 @@ PYBIND11_MODULE(_native, module) {
       .value("SCRIPT", TimedHook::Origin::kScript)
       .value("DDP", TimedHook::Origin::kDdp);
   py::class_<PhaseTimer, std::shared_ptr<PhaseTimer>>(module, "PhaseTimer")
+      .def_property_readonly("number", &PhaseTimer::number)
       .def("forward_started", &PhaseTimer::forward_started)
       .def("forward_ended", &PhaseTimer::forward_ended);
   module.def("install", [](c10d::Reducer& reducer, const std::string& name) {

@@ -9,7 +9,6 @@ import dataclasses
 import functools
 import itertools
 import sys
-import time
 import weakref
 from collections.abc import Callable
 from types import ModuleType, TracebackType
@@ -18,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 
-from ddpd import _hooks, _recorder, _rendezvous
+from ddpd import _hooks, _meter, _recorder, _rendezvous, _stacks, _waits
 
 if TYPE_CHECKING:
     from ddpd._native import PhaseTimer
@@ -50,6 +49,7 @@ def patch(module: ModuleType) -> None:
         return
     for name, wrapper in wrappers.items():
         setattr(ddp, name, functools.wraps(getattr(ddp, name))(wrapper))
+    _waits.patch(module)
     _in_forward.extend(wrappers.values())
     _hooks.intercept_registration()
 
@@ -71,7 +71,7 @@ def _hide_from_dynamo() -> None:
     """torch.compile passes over DDP's own methods, and must treat their wrappers alike."""
     from torch._dynamo.eval_frame import skip_code
 
-    for function in (*_in_forward, _tensors_in, _recorder.note_wait):
+    for function in (*_in_forward, *_waits.wrappers, _tensors_in, _waits.note_training_thread):
         skip_code(function.__code__)
     _in_forward.clear()
 
@@ -84,6 +84,7 @@ def _after_new_reducer(original: Callable[..., None]) -> Callable[..., None]:
         timer = _hooks.attach(self)
         if timer is not None:
             _hide_from_dynamo()
+            _stacks.serve()
             _timers[id(self)] = timer
             weakref.finalize(self, _timers.pop, id(self), None)
 
@@ -92,9 +93,21 @@ def _after_new_reducer(original: Callable[..., None]) -> Callable[..., None]:
 
 def _before_forward(original: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        inputs = original(self, *args, **kwargs)
-        if not torch.compiler.is_compiling() and id(self) in _timers:
-            _timers[id(self)].forward_started()
+        if torch.compiler.is_compiling() or id(self) not in _timers:
+            return original(self, *args, **kwargs)
+        timer = _timers[id(self)]
+        _waits.note_training_thread()
+        # After the first step DDP agrees on new buckets here, by a broadcast.
+        may_wait = not self._has_rebuilt_buckets and torch.is_grad_enabled()
+        may_wait = may_wait and (self.static_graph or not self.find_unused_parameters)
+        if may_wait:
+            _meter.wait_begin(_meter.BUFFERS, timer.number)
+        try:
+            inputs = original(self, *args, **kwargs)
+        finally:
+            if may_wait:
+                _meter.wait_end()
+        timer.forward_started()
         return inputs
 
     return wrapper
@@ -126,11 +139,12 @@ def _after_forward(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def _around_buffer_broadcast(original: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(self: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or id(self) not in _timers:
             return original(self)
-        started = time.monotonic_ns()
-        result = original(self)
-        _recorder.note_wait("buffers", started)
-        return result
+        _meter.wait_begin(_meter.BUFFERS, _timers[id(self)].number)
+        try:
+            return original(self)
+        finally:
+            _meter.wait_end()
 
     return wrapper

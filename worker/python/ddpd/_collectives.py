@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import math
 import threading
-import time
 from collections.abc import Iterator
 from typing import Any, cast
 
 import torch
 import torch.distributed as dist
 
-from ddpd._recorder import note_wait, record_end, record_start
+from ddpd._recorder import record_end, record_start
 
 
 def all_gather(x: torch.Tensor) -> torch.Tensor:
@@ -46,13 +45,11 @@ def _is_alone() -> bool:
 @contextlib.contextmanager
 def _timed(name: str) -> Iterator[None]:
     key = threading.get_ident()
-    started = time.monotonic_ns()
     record_start("collective", key, name)
     try:
         yield
     finally:
         record_end("collective", key)
-        note_wait("script", started)
 
 
 def _summed(x: torch.Tensor) -> torch.Tensor:

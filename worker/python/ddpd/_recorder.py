@@ -6,8 +6,7 @@ import ctypes
 import enum
 import os
 import sys
-import time
-from ctypes import c_char_p, c_size_t, c_uint32, c_uint64
+from ctypes import c_char_p, c_size_t, c_uint32
 
 LIBRARY_FOLDER = os.path.normpath(os.path.join(os.path.dirname(__file__), "..", "..", ".."))
 
@@ -15,7 +14,6 @@ LIBRARY_FOLDER = os.path.normpath(os.path.join(os.path.dirname(__file__), "..", 
 _library = ctypes.PyDLL(os.path.join(LIBRARY_FOLDER, "libddpd_record.so"))
 _library.ddpd_record_start.argtypes = [c_char_p, c_size_t] * 3
 _library.ddpd_record_end.argtypes = [c_char_p, c_size_t] * 2
-_library.ddpd_note_wait.argtypes = [c_char_p, c_uint64, c_uint64]
 _library.ddpd_note_milestone.argtypes = [c_uint32]
 _start = _library.ddpd_record_start
 _end = _library.ddpd_record_end
@@ -50,11 +48,6 @@ def record_end(type: str, key: object) -> None:
     if _attached:
         kind, tag = _encode(type), _encode(key)
         _end(kind, len(kind), tag, len(tag))
-
-
-def note_wait(source: str, since_ns: int) -> None:
-    """Counts the time from `since_ns`, by time.monotonic_ns(), as waiting for other ranks."""
-    _library.ddpd_note_wait(source.encode(), since_ns, time.monotonic_ns())
 
 
 def note_milestone(milestone: Milestone) -> None:

@@ -1,0 +1,174 @@
+#include "daemon/report/comparison.hpp"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "common/table.hpp"
+#include "common/text.hpp"
+#include "config/hook_reader.hpp"
+#include "config/job_writer.hpp"
+#include "daemon/report/diagnosis.hpp"
+#include "daemon/report/json_forms.hpp"
+
+namespace ddpd {
+namespace {
+
+constexpr double kLeastDifference = 0.03;  // by which two runs of one job differ anyway
+
+// As it goes after `hook:`.
+std::string spelling_of(const Plan& plan) {
+  const bool is_plain =
+      plan.hook != "python" && config::parse_hook(plan.hook).options == plan.options;
+  return is_plain ? plan.hook : std::string(trimmed(config::to_yaml(plan)));
+}
+
+bool is_lossy(const Trial& trial) { return catalog::entry_of(trial.plan.hook).lossy; }
+
+bool is_within_noise(const Trial& faster, const Trial& slower) {
+  return slower.quartiles[0] <= faster.quartiles[2] ||
+         slower.median() <= faster.median() * (1 + kLeastDifference);
+}
+
+struct Advice {
+  const Trial* choice = nullptr;
+  std::string text = "No hook could be measured.";
+};
+
+// Of those that tie with the fastest, the first that loses nothing; or else the one that loses
+// least.
+Advice advice_from(const std::vector<Trial>& trials) {
+  std::vector<const Trial*> measured;
+  for (const Trial& trial : trials) {
+    if (trial.failure.empty() && trial.plan.hook != "noop") measured.push_back(&trial);
+  }
+  if (measured.empty()) return {};
+  const Trial& fastest = **std::ranges::min_element(measured, {}, &Trial::median);
+  const auto slower = std::ranges::stable_partition(
+      measured, [&fastest](const Trial* trial) { return is_within_noise(fastest, *trial); });
+  const std::span tied(measured.begin(), slower.begin());
+  Advice advice{*std::ranges::min_element(tied, {}, [](const Trial* trial) {
+    return std::pair(is_lossy(*trial), trial->error.value_or(0));
+  })};
+  std::vector<std::string> names;
+  for (const Trial* trial : tied) names.push_back(printable(spelling_of(trial->plan)));
+  if (tied.size() > 1) {
+    advice.text =
+        fmt::format("The difference between {} is within the noise.", fmt::join(names, " and "));
+  } else if (slower.empty()) {
+    advice.text = "Only " + names.front() + " was measured.";
+  } else {
+    const Trial& next = **std::ranges::min_element(slower, {}, &Trial::median);
+    advice.text = fmt::format("{} is fastest: its step is {:.0f}% shorter than that of {}.",
+                              names.front(), 100 * (1 - (fastest.median() / next.median())),
+                              printable(spelling_of(next.plan)));
+  }
+  if (const Trial& bound = trials.back();
+      bound.failure.empty() && is_within_noise(bound, *advice.choice))
+    advice.text += " No hook can do measurably better, since noop does not.";
+  if (is_lossy(*advice.choice))
+    advice.text +=
+        " " + advice.choice->plan.hook + " is lossy: check that the model still learns as well.";
+  return advice;
+}
+
+Row row_of(const Trial& trial, const Trial& bound) {
+  const std::string name = printable(spelling_of(trial.plan));
+  if (!trial.failure.empty()) return {name, "failed"};
+  const bool is_exact = !is_lossy(trial) && trial.plan.hook != "python";
+  const std::string unknown_error = is_exact ? "0" : "-";
+  return {name,
+          rounded_seconds(trial.median()),
+          rounded_seconds(trial.quartiles[0]) + " to " + rounded_seconds(trial.quartiles[2]),
+          bound.failure.empty() ? fmt::format("{:.2f}x", trial.median() / bound.median()) : "-",
+          rounded_seconds(trial.waiting),
+          trial.sent_bytes ? rounded_bytes(*trial.sent_bytes) : "-",
+          trial.error ? fmt::format("{:.2g}%", 100 * *trial.error) : unknown_error,
+          std::to_string(trial.steps)};
+}
+
+}  // namespace
+
+uint64_t Trial::observe(const JobSnapshot& job) {
+  std::vector<double> times;
+  Steps all;
+  for (const WorkerSnapshot& worker : job.workers) {
+    for (const auto& [key, distribution] : worker.measured.histograms) {
+      if (key.family == Family::kHookDuration && key.labels[1].starts_with("script:"))
+        script_hook = key.labels[1].substr(std::strlen("script:"));
+    }
+    for (uint64_t first = 0; const Steps& block : worker.steps.blocks()) {
+      if (std::exchange(first, first + worker.steps.stride()) < kWarmUp || block.count == 0)
+        continue;
+      all += block;
+      times.push_back(block.mean(region::kWhole));
+    }
+  }
+  if (times.empty()) return 0;
+  std::ranges::sort(times);
+  for (size_t i = 0; i < quartiles.size(); ++i) quartiles[i] = times[times.size() * (i + 1) / 4];
+  waiting = all.waiting();
+  const WorkerSnapshot& first = job.workers.front();
+  observe_bytes(first);
+  return steps = std::max(first.steps.end(), kWarmUp) - kWarmUp;
+}
+
+// A hook may send more while it warms up.
+void Trial::observe_bytes(const WorkerSnapshot& worker) {
+  const std::array now{total_of(worker.measured, Family::kHookGradientBytes),
+                       total_of(worker.measured, Family::kHookSentBytes)};
+  if (!bytes_when_warm_) bytes_when_warm_ = now;
+  const std::array before =
+      now[0] > (*bytes_when_warm_)[0] ? *bytes_when_warm_ : std::array{0.0, 0.0};
+  if (plan.hook != "python" && now[0] > 0)
+    sent_bytes = (now[1] - before[1]) / (now[0] - before[0]) * now[0] /
+                 static_cast<double>(worker.steps.end() + 1);
+  for (const auto& [key, stored] : worker.measured.scalars) {
+    if (key.family != Family::kCompressionError) continue;
+    error_sum_ += value_of(key.family, stored);
+    error = error_sum_ / ++error_count_;
+  }
+}
+
+std::string text_comparison(const std::vector<Trial>& trials) {
+  std::vector<Row> rows{
+      {"hook", "step", "quartiles", "of noop", "unhidden", "sent", "gradient error", "steps"}};
+  std::string failures;
+  for (const Trial& trial : trials) {
+    rows.push_back(row_of(trial, trials.back()));
+    if (!trial.failure.empty())
+      failures += printable(spelling_of(trial.plan)) + ": " + trial.failure + "\n";
+  }
+  const Advice advice = advice_from(trials);
+  return fmt::format(
+      "{}\n{}{}\n{}", render_table(rows, 1), failures, advice.text,
+      advice.choice != nullptr ? "\nhook: " + spelling_of(advice.choice->plan) + "\n" : "");
+}
+
+std::string json_comparison(const std::vector<Trial>& trials) {
+  const auto or_null = [](const std::optional<double>& value) {
+    return value ? Json(*value) : Json();
+  };
+  Json list = Json::array();
+  for (const Trial& trial : trials) {
+    Json& entry =
+        list.emplace_back(Json{{"hook", trial.plan.hook},
+                               {"options", trial.plan.options},
+                               {"failure", trial.failure.empty() ? Json() : Json(trial.failure)}});
+    if (!trial.failure.empty()) continue;
+    entry.update({{"steps", trial.steps},
+                  {"step_quartiles", trial.quartiles},
+                  {"unhidden", trial.waiting},
+                  {"sent_bytes", or_null(trial.sent_bytes)},
+                  {"gradient_error", or_null(trial.error)}});
+  }
+  const Advice advice = advice_from(trials);
+  return dump(
+      {{"trials", list},
+       {"verdict", advice.text},
+       {"choice", advice.choice != nullptr ? Json(spelling_of(advice.choice->plan)) : Json()}},
+      2);
+}
+
+}  // namespace ddpd

@@ -1,0 +1,64 @@
+#include "metrics/export/step_log.hpp"
+
+#include <algorithm>
+
+#include "metrics/export/distribution.hpp"
+
+namespace ddpd {
+namespace {
+
+constexpr uint64_t kLastStep = uint64_t{1} << 48U;  // only a damaged region or file gets there
+
+}  // namespace
+
+Steps& Steps::operator+=(const Steps& more) {
+  count = saturating_sum(count, more.count);
+  std::ranges::transform(ns, more.ns, ns.begin(), saturating_sum);
+  return *this;
+}
+
+double Steps::mean(size_t part) const {
+  return static_cast<double>(ns[part]) / 1e9 / static_cast<double>(std::max<uint64_t>(count, 1));
+}
+
+double Steps::waiting() const {
+  return mean(region::kGradients) + mean(region::kBuffers) + mean(region::kScript);
+}
+
+double Steps::busy() const { return std::max(0.0, mean(region::kWhole) - waiting()); }
+
+double Steps::rest() const {
+  return std::max(0.0, busy() - mean(region::kForward) - mean(region::kBackward));
+}
+
+void StepLog::add(uint64_t first_step, const Steps& steps) {
+  if (first_step >= kLastStep || steps.count == 0) return;
+  while (first_step / stride_ >= kMostBlocks) coarsen(2 * stride_);
+  const size_t block = first_step / stride_;
+  blocks_.resize(std::max(blocks_.size(), block + 1));
+  blocks_[block] += steps;
+  end_ = std::max(end_, first_step + std::min(steps.count, kLastStep));
+}
+
+void StepLog::append(const StepLog& later) {
+  const uint64_t first = end_;
+  coarsen(later.stride_);
+  for (size_t i = 0; i < later.blocks_.size(); ++i)
+    add(first + (i * later.stride_), later.blocks_[i]);
+}
+
+void StepLog::coarsen(uint64_t stride) {
+  for (; stride_ < std::min(stride, kLastStep); stride_ *= 2) {
+    std::vector<Steps> merged((blocks_.size() + 1) / 2);
+    for (size_t i = 0; i < blocks_.size(); ++i) merged[i / 2] += blocks_[i];
+    blocks_ = std::move(merged);
+  }
+}
+
+Steps StepLog::total() const {
+  Steps sum;
+  for (const Steps& block : blocks_) sum += block;
+  return sum;
+}
+
+}  // namespace ddpd

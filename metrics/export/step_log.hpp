@@ -1,0 +1,49 @@
+#pragma once
+
+#include <vector>
+
+#include "metrics/record/progress.hpp"
+
+namespace ddpd {
+
+/// What some steps of one rank took together.
+struct Steps {
+  uint64_t count = 0;
+  std::array<uint64_t, region::kStepParts> ns{};
+
+  Steps& operator+=(const Steps& more);
+
+  /// Seconds for one step.
+  double mean(size_t part) const;
+  double waiting() const;
+  double busy() const;
+  /// Busy, but neither in forward nor in backward.
+  double rest() const;
+};
+
+/// A rank's steps over a run of any length, in a bounded number of blocks. Block i has the steps
+/// from i × stride on, so that ranks can be compared block by block with no common clock.
+class StepLog {
+ public:
+  static constexpr size_t kMostBlocks = 256;
+
+  /// Steps that were missed are left out of their block.
+  void add(uint64_t first_step, const Steps& steps);
+  /// The steps of a later log, which counts from 0 again.
+  void append(const StepLog& later);
+  /// Merges blocks until they have at least that stride.
+  void coarsen(uint64_t stride);
+
+  uint64_t stride() const { return stride_; }
+  /// One more than the last step.
+  uint64_t end() const { return end_; }
+  const std::vector<Steps>& blocks() const { return blocks_; }
+  Steps total() const;
+
+ private:
+  uint64_t stride_ = 1;
+  uint64_t end_ = 0;
+  std::vector<Steps> blocks_;
+};
+
+}  // namespace ddpd

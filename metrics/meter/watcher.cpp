@@ -1,0 +1,102 @@
+// The thread that beats for the daemon, and takes its requests for stacks.
+#include "metrics/meter/watcher.hpp"
+
+#include <semaphore.h>
+
+#include <csignal>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "metrics/meter/abi.h"
+#include "metrics/record/abi.h"
+#include "metrics/record/progress.hpp"
+
+namespace ddpd::meter {
+namespace {
+
+constexpr std::chrono::milliseconds kBeat{100};
+constexpr int kBeatsToAnswer = 10;
+
+struct StackRequests {
+  StackRequests() { ::sem_init(&wanted, 0, 0); }
+
+  sem_t wanted{};
+  std::atomic<bool> is_awaited = false;
+  std::atomic<int> signal = 0;
+  std::atomic<void (*)(int)> handler = nullptr;
+};
+
+StackRequests& requests() {
+  static StackRequests only;
+  return only;
+}
+
+auto handler_of(int signal) {
+  struct sigaction current{};
+  ::sigaction(signal, nullptr, &current);
+  return current.sa_handler;
+}
+
+// An interpreter that is exiting has taken its handler away, and the signal would then kill it.
+void raise_here(int signal) {
+  if (signal == 0 || handler_of(signal) != requests().handler) return;
+  sigset_t only;
+  ::sigemptyset(&only);
+  ::sigaddset(&only, signal);
+  ::pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+  ::raise(signal);
+  ::pthread_sigmask(SIG_BLOCK, &only, nullptr);
+}
+
+[[noreturn]] void beat(region::Progress& progress) {
+  uint32_t seen = progress.stacks_wanted;
+  for (int patience = 0;; std::this_thread::sleep_for(kBeat)) {
+    ++progress.beats;
+    if (const uint32_t wanted = progress.stacks_wanted; std::exchange(seen, wanted) != wanted) {
+      if (requests().is_awaited.exchange(false)) ::sem_post(&requests().wanted);
+      patience = kBeatsToAnswer;
+    } else if (patience > 0 && --patience == 0 && !requests().is_awaited) {
+      raise_here(requests().signal);
+    }
+  }
+}
+
+}  // namespace
+
+bool run_in_background(const char* name, std::function<void()> work) {
+  sigset_t all;
+  sigset_t before;
+  ::sigfillset(&all);
+  ::pthread_sigmask(SIG_SETMASK, &all, &before);
+  bool has_started = true;
+  try {
+    std::thread([name, work = std::move(work)] {
+      ::pthread_setname_np(::pthread_self(), name);
+      work();
+    }).detach();
+  } catch (const std::system_error&) {
+    has_started = false;
+  }
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return has_started;
+}
+
+}  // namespace ddpd::meter
+
+// Not when the library is loaded: a DataLoader's process must not beat for a rank that is frozen.
+void ddpd_watch() {
+  static std::atomic_flag has_begun;
+  auto* progress = static_cast<ddpd::region::Progress*>(ddpd_progress());
+  if (progress != nullptr && !has_begun.test_and_set())
+    ddpd::meter::run_in_background("ddpd-watch", [progress] { ddpd::meter::beat(*progress); });
+}
+
+void ddpd_await_stack_request(int signal) {
+  auto& requests = ddpd::meter::requests();
+  if (requests.handler == nullptr) requests.handler = ddpd::meter::handler_of(signal);
+  requests.signal = signal;
+  requests.is_awaited = true;
+  while (::sem_wait(&requests.wanted) != 0) {
+  }
+}

@@ -1,0 +1,96 @@
+#include "daemon/report/diagnosis.hpp"
+
+#include <gmock/gmock.h>
+
+#include "daemon/report/comparison.hpp"
+#include "daemon/report/report.hpp"
+#include "tests/seeded.hpp"
+
+namespace ddpd {
+namespace {
+
+using testing::HasSubstr;
+using Extra = std::function<std::array<double, 3>(int rank, int step)>;
+
+// Forward, backward and the rest take 30, 50 and 20 ms, and the transfer 10.
+RunRecord simulated_run(int ranks, int steps, double noise, const Extra& extra, unsigned seed = 7) {
+  auto random = seeded(seed);
+  std::normal_distribution<double> jitter(1, std::max(noise, 1e-12));
+  RunRecord run{.name = "job", .world_size = ranks};
+  for (int rank = 0; rank < ranks; ++rank) run.workers.push_back({std::to_string(rank)});
+  for (int step = 0; step < steps; ++step) {
+    std::vector<std::array<uint64_t, 3>> busy;
+    uint64_t slowest = 0;
+    for (int rank = 0; rank < ranks; ++rank) {
+      auto& parts = busy.emplace_back();
+      for (size_t i = 0; const double usual : {30, 50, 20}) {
+        parts[i] =
+            static_cast<uint64_t>(1e6 * (usual + extra(rank, step)[i]) * std::abs(jitter(random)));
+        ++i;
+      }
+      slowest = std::max(slowest, parts[0] + parts[1] + parts[2]);
+    }
+    for (int rank = 0; rank < ranks; ++rank) {
+      const auto [forward, backward, rest] = busy[rank];
+      const uint64_t whole = slowest + 10'000'000;
+      run.workers[rank].steps.add(
+          step, {1, {whole, forward, backward, whole - forward - backward - rest}});
+    }
+  }
+  return run;
+}
+
+TEST(Diagnosis, SplitsWaitingIntoTransferAndLateness) {
+  const Diagnosis found(
+      simulated_run(2, 20, 0, [](int rank, int) { return std::array{0.0, 0.0, 40.0 * rank}; }));
+  const auto near = [](std::array<double, 5> seconds) {
+    return testing::Pointwise(testing::DoubleNear(1e-6), seconds);
+  };
+  EXPECT_THAT(found.ranks.at(0).seconds, near({0.03, 0.05, 0.02, 0.01, 0.04}));
+  EXPECT_THAT(found.ranks.at(1).seconds, near({0.03, 0.05, 0.06, 0.01, 0}));
+}
+
+TEST(Diagnosis, NamesTheSlowRankAndItsPhaseThroughNoiseAmongManyAndOverLongRuns) {
+  for (const auto& [ranks, steps] : {std::pair{2, 40}, {3, 3000}, {512, 60}}) {
+    for (const auto phase : {Breakdown::kForward, Breakdown::kBackward, Breakdown::kRest}) {
+      const RunRecord run = simulated_run(ranks, steps, 0.1, [phase](int rank, int) {
+        std::array<double, 3> extra{};
+        extra[phase] = rank == 1 ? 20 : 0;
+        return extra;
+      });
+      const Diagnosis found(run);
+      ASSERT_EQ(found.stragglers.size(), 1U);
+      EXPECT_EQ(found.stragglers[0].rank, 1);
+      EXPECT_EQ(found.stragglers[0].phase, phase);
+      EXPECT_LT(html_report(run).size(), 1'000'000U);
+    }
+  }
+}
+
+TEST(Diagnosis, NoiseAndAnOccasionalCheckpointNameNobody) {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    const RunRecord run = simulated_run(
+        4, 30, 0.2,
+        [](int rank, int step) {
+          return std::array{0.0, 0.0, rank == 0 && step % 15 == 0 ? 5000.0 : 0.0};
+        },
+        seed);
+    ASSERT_TRUE(Diagnosis(run).stragglers.empty()) << seed;
+  }
+}
+
+TEST(Comparison, RecommendsALossyHookOnlyBeyondTheNoise) {
+  const auto advice = [](double lossy) {
+    std::vector<Trial> trials;
+    for (const auto& [hook, median] : {std::pair{"fp16", lossy}, {"hybrid", 1.0}, {"noop", 0.5}})
+      trials.emplace_back(Plan{hook}).quartiles = {median - 0.05, median, median + 0.05};
+    trials[0].plan.options["transport"] = "auto";
+    return text_comparison(trials);
+  };
+  EXPECT_THAT(advice(0.95), HasSubstr("fp16 and hybrid is within the noise.\n\nhook: hybrid\n"));
+  EXPECT_THAT(advice(0.8), HasSubstr("20% shorter than that of hybrid. fp16 is lossy"));
+  EXPECT_THAT(advice(0.55), HasSubstr("since noop does not"));
+}
+
+}  // namespace
+}  // namespace ddpd

@@ -1,0 +1,169 @@
+"""The slow rank and the stuck rank, on one host and on two."""
+
+import itertools
+import json
+import os
+import re
+import signal
+import time
+
+import pytest
+
+from harness import ddpd, named, script, wait_for
+from idlers import cause_of
+
+HOOKS = {
+    "shm": {"name": "allreduce", "transport": "shm"},
+    "gloo": {"name": "allreduce", "transport": "process_group"},
+    "rpc": {"name": "rpc"},
+}
+PHASES = ["rest", "forward", "backward"]
+
+
+@pytest.fixture
+def troubled(request, start):
+    """Starts scripts/troubled.py on three ranks, and returns each host's run."""
+
+    def begin(hosts, trouble, ranks=3, **keys):
+        command = script("troubled.py", json.dumps(trouble))
+        if hosts == 1:
+            return [start(command, ranks, **keys)]
+        start_node = request.getfixturevalue("start_node")
+        return [start_node(n, command, count, **keys) for n, count in enumerate([ranks - 1, 1])]
+
+    return begin
+
+
+def report_of(runs, code=0):
+    assert all(run.wait(code).metrics.hook_calls() > 0 for run in runs)
+    return runs[0].report
+
+
+@pytest.mark.parametrize(
+    ("hosts", "hook", "rank", "phase", "busy"),
+    [
+        (1, "shm", 2, "rest", True),
+        (2, "gloo", 0, "forward", True),
+        (2, "rpc", 2, "backward", False),
+    ],
+)
+def test_the_slow_rank_is_named_with_its_phase(troubled, hosts, hook, rank, phase, busy):
+    trouble = {"rank": rank, "slow": phase, "by": 0.6, "pace": 0.02, "busy": busy, "steps": 20}
+    runs = troubled(hosts, trouble, hook=HOOKS[hook], metrics={"listen": 0, "per_bucket": True})
+    report = report_of(runs)
+    assert report["stragglers"] == [rank]
+    (details,) = report["straggler_details"]
+    assert (details["phase"], details["excess"]) == (phase, pytest.approx(0.036, rel=0.3))
+    times = report["step_time"]["ranks"]
+    assert times[str(rank)]["late_rank"] < 0.02 < times["1"]["late_rank"]
+    host = " on gpu0" + str(1 + rank // 2) if hosts == 2 else ""
+    assert f"Rank {rank}{host}" in ddpd("report", runs[0].path).stdout.split("\n\n")[0]
+    buckets = runs[0].metrics.select("ddpd_bucket_duration_seconds_count", rank=0)
+    assert len(buckets) > 1
+    assert sum(count for _, count in buckets) == runs[0].metrics.hook_calls(rank=0)
+    assert report["bytes_per_second"] > 0
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("busy", [False, True], ids=["plain", "batchnorm_and_loss"])
+@pytest.mark.parametrize(
+    ("hosts", "hook"), [(1, "shm"), (1, "gloo"), (1, "rpc"), (2, "gloo"), (2, "rpc")]
+)
+def test_a_fifth_slower_is_named_in_19_of_20_and_healthy_runs_name_nobody(
+    troubled, hosts, hook, busy
+):
+    def named_in(trouble):
+        trouble |= {"pace": 0.015, "busy": busy, "steps": 30}
+        report = report_of(troubled(hosts, trouble, hook=HOOKS[hook]))
+        return [(slow["rank"], slow["phase"]) for slow in report["straggler_details"]]
+
+    cases = itertools.islice(itertools.cycle(itertools.product(range(3), PHASES)), 20)
+    right = sum(named_in({"rank": rank, "slow": phase}) == [(rank, phase)] for rank, phase in cases)
+    print(f"named in {right} of 20")
+    assert right >= 19
+    assert [named_in({}) for _ in range(2)] == [[], []]
+
+
+def stuck_since(run, rank):
+    run.wait_for_log("stuck at", [rank])
+    return float(re.search(r"stuck at (\S+)", run.log(rank))[1])
+
+
+def stack_of(run, rank):
+    file = run.path / "logs" / "attempt-0" / f"rank-{rank}.stack"
+    return wait_for(lambda: file.exists() and file.read_text(), f"rank {rank}'s stack")
+
+
+@pytest.mark.parametrize(
+    ("hosts", "how", "rank", "words"),
+    [
+        (1, "sleep", 2, "has not reached step 5, bucket 0."),
+        (2, "stop", 0, "has not reached step 5, bucket 0: it is stopped"),
+        (1, "skip", 1, "so it may have skipped backward"),
+        (2, "gil", 2, "has not reached step 5, bucket 0."),
+    ],
+)
+def test_a_stuck_rank_is_named_in_time_and_fails_the_attempt(troubled, hosts, how, rank, words):
+    keys = {"stall": {"warn_after": "2s", "fail_after": "4s"}, "stop_grace": "1s"}
+    runs = troubled(hosts, {"rank": rank, "stuck": how, "busy": True}, **keys)
+    since = stuck_since(runs[0], rank)
+    for run in runs:
+        event = wait_for(lambda run=run: run.events("stall_began"), "the warning")[0]
+        assert (event["ranks"], event["in_ddp"]) == ([str(rank)], True)
+        assert words in event["detail"]
+        assert 1.5 < event["time"] - since < 2 + 2
+    page = runs[-1].scrape() if hosts == 1 else None
+    assert (
+        not page
+        or page.sum("ddpd_worker_stalled") == page.sum("ddpd_worker_stalled", rank=rank) == 1
+    )
+    assert "troubled.py" in stack_of(runs[0], (rank + 1) % 3)
+    assert report_of(runs, 1)["attempts"] == 1
+    assert all(
+        cause_of(run, "kind", "rank") == ("stall", rank) and words in run.stderr for run in runs
+    )
+    if how == "sleep":
+        assert "in stuck_here" in stack_of(runs[0], rank)
+    if how == "gil":
+        assert "in get_stuck" in runs[0].log(rank)
+
+
+def test_a_stall_that_ends_is_forgotten_and_a_frozen_server_is_named(troubled):
+    keys = {"hook": "rpc", "stall": {"warn_after": "1s"}}
+    (run,) = troubled(1, {"rank": 1, "stuck": "sleep"}, 2, **keys)
+    stuck_since(run, 1)
+    wait_for(lambda: "has not reached step 5" in run.client("status").stdout, "the status")
+    assert run.scrape().sum("ddpd_job_stalled") == 1
+    (server,) = named(run.descendants(), "server")
+    os.kill(server.pid, signal.SIGSTOP)
+    (run.folder / "go").touch()
+    wait_for(lambda: "server 0 on" in run.stderr, "the server to be named")
+    os.kill(server.pid, signal.SIGCONT)
+    assert "server 0 on" in report_of([run])["last_stall"]
+    assert run.metrics.sum("ddpd_job_stalled") == 0
+
+
+def test_the_scripts_barrier_gets_only_a_warning(troubled):
+    stall = {"warn_after": "1s", "fail_after": "1s"}
+    (run,) = troubled(1, {"rank": 0, "stuck": "barrier"}, 2, stall=stall)
+    since = stuck_since(run, 0)
+    wait_for(
+        lambda: "a long wait: rank 0 on" in run.stderr and run.events("stall_began"), "the warning"
+    )
+    wait_for(lambda: time.time() > since + 4, "the time in which a stall would have failed")
+    assert run.scrape().sum("ddpd_job_stalled") == 0
+    (run.folder / "go").touch()
+    assert report_of([run])["root_cause"] is None
+    assert run.metrics.sum("ddpd_comm_wait_seconds_total", rank=1, source="script") > 3.5
+
+
+def test_a_pause_of_all_is_no_stall_and_a_healthy_run_names_nobody(troubled):
+    trouble = {"stuck": "pause", "listener": True, "pace": 0.02, "steps": 20}
+    (run,) = troubled(1, trouble, 2, stall={"warn_after": "2s"})
+    report = report_of([run])
+    assert (report["stragglers"], report["last_stall"]) == ([], None)
+    assert "No rank is slower than the others." in run.stderr
+    # Only start-up may have waited that long.
+    assert all(
+        e["time"] < run.events("job_ended")[0]["time"] - 4 for e in run.events("stall_began")
+    )

@@ -1,0 +1,57 @@
+"""Saves every thread's stack when the daemon has seen a stall.
+
+A thread of ours does it, under the GIL, which is safe whatever the script is doing. If a native
+call keeps the GIL, faulthandler prints the stacks to stderr instead. That reads them with no lock,
+which is safe only then.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import faulthandler
+import functools
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+
+from ddpd import _meter
+
+
+@functools.cache
+def serve() -> None:
+    path = os.environ.get("DDPD_STACK_FILE")
+    if path is None:
+        return
+    number = signal.SIGRTMAX - 5
+    if signal.getsignal(number) == signal.SIG_DFL:
+        faulthandler.register(number, 2)
+    else:
+        number = 0
+    # Not by `threading`, so that a script that joins all its threads does not meet this one.
+    with contextlib.suppress(RuntimeError):
+        _thread.start_new_thread(_answer, (path, number))
+
+
+def _answer(path: str, fallback_signal: int) -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    while True:
+        _meter.await_stack_request(fallback_signal)
+        text = _stacks()
+        with contextlib.suppress(OSError):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(path, "ab") as file:
+                file.write(text.encode(errors="backslashreplace"))
+
+
+def _stacks() -> str:
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    parts = [f"Process {os.getpid()} at {time.strftime('%F %T %z')}\n"]
+    for ident, frame in reversed(sys._current_frames().items()):
+        if ident != _thread.get_ident():
+            parts.append(f"\n{names.get(ident, ident)} (most recent call last):\n")
+            parts += traceback.format_stack(frame)
+    return "".join(parts) + "\n"
