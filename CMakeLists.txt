@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(ddpd VERSION 0.1.0 LANGUAGES CXX)
 
 option(DDPD_TORCH "Build the half that links libtorch: hooks, C++ DDP, trainer" ON)
+option(DDPD_HOOKS_ONLY "Build only what `ddpd build-hooks` needs" OFF)
 option(DDPD_TESTS "Define the `tests` and `benchmarks` targets" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -41,10 +42,14 @@ endif()
 # Ninja starts targets in this order when it is free to choose, so the slowest come first.
 add_subdirectory(hooks)
 add_subdirectory(worker)
-add_subdirectory(common)
 add_subdirectory(metrics)
+if(DDPD_HOOKS_ONLY)
+  return()
+endif()
+add_subdirectory(common)
 add_subdirectory(config)
 add_subdirectory(daemon)
+include(cmake/Install.cmake)
 
 add_custom_target(demo DEPENDS ddpd ddpd_python)
 

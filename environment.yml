@@ -24,6 +24,7 @@ dependencies:
   - psutil=7.2
   - pytest=9.1
   - pytest-xdist=3.8
+  - python-build
   - pyyaml=6.0
   - scikit-learn=1.9
   # The dashboards' generator. Its older releases have an epoch, so only an exact pin finds this.

@@ -3,21 +3,18 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 execute_process(
-  COMMAND ${Python_EXECUTABLE} -c [[
-import importlib.util, os, runpy, sys
-spec = importlib.util.find_spec("torch") or sys.exit("it has no torch")
-folder = os.path.realpath(os.path.dirname(spec.origin))
-version = runpy.run_path(os.path.join(folder, "version.py"))["__version__"]
-print(folder, version, sys.prefix, sep=";", end="")
-]]
-  OUTPUT_VARIABLE torch_facts
+  COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/worker/python/ddpd/_natives.py
+  OUTPUT_VARIABLE DDPD_TORCH_IDENTITY
   ERROR_VARIABLE torch_error
   RESULT_VARIABLE torch_status)
 if(NOT torch_status EQUAL 0)
   message(FATAL_ERROR "Cannot build the hooks for ${Python_EXECUTABLE}: ${torch_error}"
                       "Set Python_EXECUTABLE, or build the daemon alone with -DDDPD_TORCH=OFF.")
 endif()
-list(POP_FRONT torch_facts DDPD_TORCH_FOLDER DDPD_TORCH_VERSION python_prefix)
+string(REPLACE "\n" ";" torch_facts "${DDPD_TORCH_IDENTITY}")
+list(POP_FRONT torch_facts DDPD_TORCH_VERSION DDPD_TORCH_FOLDER)
+cmake_path(GET DDPD_TORCH_FOLDER PARENT_PATH site_packages)
+cmake_path(SET python_prefix NORMALIZE ${site_packages}/../../..)
 
 # A wheel keeps its headers inside the package, conda-forge in the prefix.
 find_path(DDPD_TORCH_INCLUDE torch/csrc/distributed/c10d/reducer.hpp REQUIRED NO_DEFAULT_PATH
@@ -36,6 +33,29 @@ if(NOT EXISTS ${DDPD_TORCH_INCLUDE}/gloo/context.h)
 endif()
 target_compile_definitions(ddpd::torch INTERFACE USE_DISTRIBUTED USE_C10D_GLOO)
 target_link_libraries(ddpd::torch INTERFACE ${DDPD_LIB_torch_cpu} ${DDPD_LIB_c10} Threads::Threads)
+
+# Its own libraries are found when it is loaded, and may be newer than the compiler's.
+target_link_options(ddpd::torch INTERFACE LINKER:--allow-shlib-undefined)
+cmake_path(GET DDPD_LIB_c10 PARENT_PATH DDPD_TORCH_LIBRARIES)
+
+# NCCL for C++ workers. A wheel's CUDA and NCCL are wheels beside it.
+find_library(DDPD_LIB_torch_cuda torch_cuda NO_DEFAULT_PATH PATHS ${DDPD_TORCH_FOLDER}/lib)
+if(DDPD_LIB_torch_cuda)
+  file(GLOB cuda_includes ${site_packages}/nvidia/*/include ${python_prefix}/targets/*/include)
+  list(APPEND cuda_includes ${python_prefix}/include $ENV{CUDA_HOME}/include /usr/local/cuda/include)
+  set(DDPD_CUDA_INCLUDES)
+  foreach(header cuda_runtime.h crt/host_config.h nv/target cublas_v2.h cusparse.h cusolverDn.h nccl.h)
+    string(MAKE_C_IDENTIFIER DDPD_INCLUDE_${header} found)
+    find_path(${found} ${header} HINTS ${cuda_includes})
+    list(APPEND DDPD_CUDA_INCLUDES ${${found}})
+  endforeach()
+  find_library(DDPD_LIB_c10_cuda c10_cuda REQUIRED NO_DEFAULT_PATH PATHS ${DDPD_TORCH_FOLDER}/lib)
+  if(NOT DDPD_CUDA_INCLUDES MATCHES "NOTFOUND")
+    set(DDPD_HAS_NCCL ON)
+  elseif(NOT DDPD_HOOKS_ONLY)
+    message(WARNING "C++ workers will have no NCCL, for want of headers: ${DDPD_CUDA_INCLUDES}")
+  endif()
+endif()
 
 add_library(ddpd::torch_python INTERFACE IMPORTED)
 target_include_directories(ddpd::torch_python INTERFACE ${Python_INCLUDE_DIRS})

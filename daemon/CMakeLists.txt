@@ -38,7 +38,7 @@ add_library(ddpd_daemon STATIC
   control/socket.cpp control/systemd.cpp
   service/entry.cpp service/jobs_folder.cpp service/ledger.cpp service/pruner.cpp
   service/scheduler.cpp service/service.cpp
-  commands/compare.cpp
+  commands/build_hooks.cpp commands/compare.cpp
   commands/describe.cpp commands/job_arguments.cpp commands/logs.cpp commands/requests.cpp
   commands/run.cpp commands/serve.cpp commands/status.cpp)
 target_link_libraries(ddpd_daemon PUBLIC ddpd_keeping ddpd_logic spdlog::spdlog ${DDPD_LIB_uv})

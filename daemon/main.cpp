@@ -116,6 +116,10 @@ class CommandLine {
                             [this] { return commands::check(file_); }),
                         "A job's file or a service's; or a script, and then its arguments");
     add("hooks", "Lists the hooks and their options", commands::hooks);
+    add("build-hooks", "Builds the native hooks for an interpreter's torch",
+        [this] { return commands::build_hooks(python_); })
+        ->add_option("--python", python_, "By default the one that `ddpd run SCRIPT` takes")
+        ->type_name("PATH");
     CLI::App* report =
         add("report", "Prints how a run ended, where its time went, and its latency table",
             [this] { return commands::report(file_.file, as_json_, page_); });
@@ -171,6 +175,7 @@ class CommandLine {
   std::string timeout_ = "60s";
   std::filesystem::path page_;
   std::string hooks_;
+  std::string python_;
   int steps_ = 30;
   bool as_json_ = false;
   bool stays_ = false;

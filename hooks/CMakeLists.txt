@@ -44,9 +44,11 @@ add_library(ddpd_hooks SHARED
   ${builtin_hooks} registry.cpp compat/reducer.cpp server/client.cpp
   channel/channel.cpp channel/gloo_transport.cpp channel/introduction.cpp channel/lane.cpp
   channel/links.cpp channel/tensors.cpp
+  device/feedback.cpp device/int8_sum.cpp device/low_rank_sum.cpp
   timing/phase_timer.cpp timing/timed_hook.cpp
   $<TARGET_OBJECTS:ddpd_torch_headers>)
 ddpd_use_torch(ddpd_hooks)
+set_target_properties(ddpd_hooks PROPERTIES UNITY_BUILD_BATCH_SIZE 11)
 target_link_libraries(ddpd_hooks PUBLIC ddpd_catalog ddpd_meter ddpd_numerics)
 
 add_executable(ddpd_server server/main.cpp)
@@ -54,6 +56,20 @@ ddpd_use_torch(ddpd_server)
 target_link_libraries(ddpd_server PRIVATE ddpd_hooks ddpd_tables)
 set_target_properties(ddpd_server PROPERTIES
   OUTPUT_NAME server RUNTIME_OUTPUT_DIRECTORY ${DDPD_PRIVATE_DIR})
+
+if(DDPD_HOOKS_ONLY)
+  return()
+endif()
+
+if(DDPD_HAS_NCCL)
+  add_library(ddpd_nccl STATIC compat/nccl.cpp)
+  target_compile_definitions(ddpd_nccl PRIVATE USE_C10D_NCCL)
+  target_include_directories(ddpd_nccl SYSTEM PRIVATE ${DDPD_CUDA_INCLUDES})
+  target_link_libraries(ddpd_nccl PRIVATE ddpd::torch ${DDPD_LIB_torch_cuda} ${DDPD_LIB_c10_cuda})
+else()
+  add_library(ddpd_nccl STATIC compat/no_nccl.cpp)
+  ddpd_use_torch(ddpd_nccl)
+endif()
 
 add_executable(ddpd_courier courier/main.cpp)
 ddpd_use_torch(ddpd_courier)

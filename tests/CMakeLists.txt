@@ -28,9 +28,16 @@ ddpd_add_test(hooks_test
           hooks/shm_transport_test.cpp hooks/sparse_rows_test.cpp hooks/switching_test.cpp
           hooks/table_test.cpp
   LIBRARIES ddpd_catalog ddpd_tables)
+# Under the names that the CUDA clock looks for. Both hold all of it, and share the first's state.
+foreach(name libcuda.so.1 libtorch_cuda.so)
+  add_library(fake_${name} SHARED metrics/fake_cuda.cpp)
+  set_target_properties(fake_${name} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${name} SUFFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake)
+endforeach()
 ddpd_add_test(metrics_test
-  SOURCES metrics/distribution_test.cpp metrics/meter_test.cpp metrics/recorder_test.cpp
-  LIBRARIES ddpd_export ddpd_meter_objects ddpd_record_objects)
+  SOURCES metrics/cuda_clock_test.cpp metrics/distribution_test.cpp metrics/meter_test.cpp metrics/recorder_test.cpp
+  LIBRARIES ddpd_export ddpd_meter_objects ddpd_record_objects
+            -Wl,--no-as-needed fake_libcuda.so.1 fake_libtorch_cuda.so -Wl,--as-needed)
 
 add_executable(expand_nodes common/expand_nodes.cpp)
 target_link_libraries(expand_nodes PRIVATE ddpd_common)
@@ -39,7 +46,8 @@ add_dependencies(tests expand_nodes)
 
 if(DDPD_TORCH)
   # A worker, which e2e/test_cpp_worker.py runs under the daemon.
-  add_executable(worker_test worker/collectives_test.cpp worker/data_parallel_test.cpp)
+  add_executable(worker_test worker/collectives_test.cpp worker/data_parallel_test.cpp
+                             worker/device_compressors_test.cpp)
   ddpd_use_torch(worker_test)
   target_link_libraries(worker_test PRIVATE ddpd::worker GTest::gtest_main)
   set_target_properties(worker_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

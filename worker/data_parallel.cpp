@@ -82,6 +82,9 @@ DataParallelBase::DataParallelBase(std::shared_ptr<torch::nn::Module> module,
   broadcast(module_->parameters());
   broadcast(module_->buffers());
 
+  if (const c10::Device device = reducing.parameters.front().device(); !device.is_cpu())
+    ddpd_use_device(c10::DeviceTypeName(device.type(), /*lower_case=*/true).c_str(),
+                    device.index());
   reducer_ = compat::make_reducer(reducing);
   hook_ =
       &TimedHook::install(*reducer_, options_.name.empty() ? class_name(*module_) : options_.name,

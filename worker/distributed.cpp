@@ -4,7 +4,7 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "hooks/compat/groups.hpp"
+#include "hooks/compat/nccl.hpp"
 
 namespace ddpd {
 namespace {
@@ -40,10 +40,10 @@ World init_distributed(std::optional<int> port,
     ::setenv(name.c_str(), value.c_str(), /*overwrite=*/1);
   }
   Environment env = current_environment();
-  if (env["DDPD_BACKEND"] == "nccl") {
-    throw std::runtime_error(
-        "ddpd.init_distributed: the job's backend is nccl, but C++ workers have only gloo");
-  }
+  const std::string obstacle =
+      env["DDPD_BACKEND"] == "gloo" ? "unwanted" : compat::obstacle_to_nccl();
+  if (env["DDPD_BACKEND"] == "nccl" && !obstacle.empty())
+    throw std::runtime_error("ddpd.init_distributed: the job's backend is nccl, but " + obstacle);
   const World world{std::stoi(env["WORLD_SIZE"]), std::stoi(env["RANK"])};
   const StorePtr store = open_store(env, world);
   const GlooPtr gloo =
@@ -52,10 +52,24 @@ World init_distributed(std::optional<int> port,
   const auto group = c10::make_intrusive<c10d::ProcessGroup>(store, world.rank, world.world_size);
   group->setDefaultBackend(c10d::ProcessGroup::BackendType::GLOO);
   group->setBackend(c10::kCPU, c10d::ProcessGroup::BackendType::GLOO, gloo);
+  if (obstacle.empty()) {
+    group->setBackend(c10::kCUDA, c10d::ProcessGroup::BackendType::NCCL,
+                      compat::make_nccl(store, world.rank, world.world_size));
+  } else {
+    group->setBackend(c10::kCUDA, c10d::ProcessGroup::BackendType::GLOO, gloo);
+  }
   // Rank 0 hosts the store, and must not end while another rank still needs it to connect.
   gloo->barrier()->wait();
   set_default_group(group);
   return world;
+}
+
+c10::Device local_device() {
+  if (!at::hasCUDA()) return c10::kCPU;
+  const auto count = at::detail::getCUDAHooks().deviceCount();
+  const char* local_rank = std::getenv("LOCAL_RANK");
+  return {c10::kCUDA, static_cast<c10::DeviceIndex>(
+                          (local_rank != nullptr ? std::stoi(local_rank) : 0) % count)};
 }
 
 GroupPtr default_group() { return the_group(); }

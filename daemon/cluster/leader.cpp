@@ -22,7 +22,8 @@ Leader::Leader(const JobSpec& job, const Site& site, const Json& hello, std::str
       roster_(site.nodes, site.node_names),
       ballot_(roster_, [this](const Json& message) { broadcast(message); }),
       backoff_(job.restart.backoff),
-      give_up_at_(world.now() + rendezvous_.timeout) {
+      give_up_at_(world.now() + rendezvous_.timeout),
+      sweep_at_(world.now()) {
   ballot_.hook = hello.at("hooks").back();
   roster_.add(hello, world.now());
 }
@@ -66,6 +67,8 @@ void Leader::on_message(const Json& message) {
 void Leader::on_hello(const Json& hello) {
   using Kind = Roster::Refusal::Kind;
   const std::string from = hello.at("from");
+  if (hello.at("hooks").get<std::vector<std::string>>().empty() || hello.value("rank", 0) < 0)
+    throw std::runtime_error("it has no hook, or no rank");
   own_hello_["hooks"].back() = ballot_.hook;
   auto refusal = Roster::mismatch(hello, own_hello_);
   if (!refusal) {
@@ -142,13 +145,21 @@ void Leader::on_stop(const Json& message) {
   course_.is_stopping = true;
   ballot_.set_running(false);
   if (phase_ == Phase::kRunning) {
-    broadcast(message);
+    broadcast({{"kind", "stop"},
+               {"signal", signal},
+               {"got_it", message.contains("got_it") && message["got_it"] == true}});
   } else {
     end({{"exit_code", 128 + stop_signal_}, {"stop_signal", stop_signal_}});
   }
 }
 
 void Leader::on_store_lost() {
+  if (phase_ == Phase::kRunning) {
+    const std::string host = own_hello_.at("host");
+    course_.suspects.push_back(
+        {RootCause::of_lost_node(0, 0, host, attempt_, "the store's process has ended"), false,
+         course_.started_at});
+  }
   std::vector<std::string> others;
   for (const auto& [inbox, node] : roster_.nodes) {
     if (node.number != 0) others.push_back(inbox);
@@ -177,6 +188,10 @@ void Leader::lose(const std::string& inbox, const std::string& why) {
 Time Leader::advance() {
   const Time now = world_.now();
   if (now >= sweep_at_) {
+    const Duration suspended = suspension_in(now - sweep_at_, rendezvous_);
+    give_up_at_ += suspended;
+    for (auto& [inbox, node] : roster_.nodes)
+      node.heard_at = std::min(now, node.heard_at + suspended);
     sweep_at_ = now + beat_period(rendezvous_);
     std::vector<std::string> silent;
     for (const auto& [inbox, node] : roster_.nodes) {
@@ -261,29 +276,30 @@ void Leader::blame_idle_node(const Stall& stall) {
 
 // If node 0 is the one that has come back, the others know more of the job than it does.
 void Leader::start() {
-  ++attempt_;
+  int attempt = attempt_ + 1;
   std::vector<std::string> addresses;
   int known = 0;
   for (const auto& [inbox, node] : roster_.nodes) {
     if (node.number != 0) addresses.push_back(node.hello.at("address"));
     const int attempts = node.hello.at("attempts");
-    attempt_ = std::max(attempt_, attempts);
+    attempt = std::max(attempt, attempts);
     if (has_started_ || attempts <= known || node.hello.at("run").get<std::string>().empty())
       continue;
     known = attempts;
     run_ = node.hello.at("run");
     ballot_.hook = node.hello.at("hooks").back();
   }
-  if (attempt_ > restart_.max) {
+  if (attempt > restart_.max) {
     end({{"exit_code", 1}, {"error", "the nodes have met again, but the job has no restart left"}});
     return;
   }
   roster_.share_out();
   Json order = {{"kind", "start"},
-                {"attempt", attempt_},
+                {"attempt", attempt},
                 {"run", run_},
                 {"hook", ballot_.hook},
-                {"meetings", world_.meetings(attempt_, addresses)}};
+                {"meetings", world_.meetings(attempt, addresses)}};
+  attempt_ = attempt;  // only now, since that may throw, and is then tried again
   for (auto& [inbox, node] : roster_.nodes) {
     const Share& share = node.share;
     order["share"] = {share.node,       share.nodes,           share.first_rank,

@@ -39,7 +39,7 @@ Membership::Membership(Services& services, const JobSetting& setting, Listener l
 void Membership::join() {
   state_ = State::kSeeking;
   if (!joining_since_) joining_since_ = Clock::now();
-  beat_.every(beat_period(setting_.spec.rendezvous));
+  if (!beat_.is_set()) beat_.every(beat_period(setting_.spec.rendezvous));
   retry_.once(std::min<Duration>((Clock::now() - *joining_since_) / 8, 2s));
 }
 
@@ -148,6 +148,9 @@ void Membership::on_courier_end(const std::string& why) {
 void Membership::on_beat() {
   const RendezvousSpec& rendezvous = setting_.spec.rendezvous;
   const Time now = Clock::now();
+  const Duration suspended = suspension_in(now - std::exchange(beat_at_, now), rendezvous);
+  heard_at_ = std::min(now, heard_at_ + suspended);
+  if (joining_since_) joining_since_ = std::min(now, *joining_since_ + suspended);
   if (office_ || state_ == State::kIdle || state_ == State::kLeaving) return;
   if (const Duration waited = now - joining_since_.value_or(now); state_ != State::kWelcome) {
     const std::string place = Address{setting_.site.host, setting_.site.ports.front()}.text();

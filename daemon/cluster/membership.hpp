@@ -76,6 +76,7 @@ class Membership {
   std::optional<Time> joining_since_;
   Time connected_at_;
   Time heard_at_;
+  Time beat_at_ = Clock::now();
   Callback on_left_;
   Errands errands_;
   Timer retry_;

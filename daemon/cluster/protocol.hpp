@@ -35,6 +35,12 @@ inline Duration beat_period(const RendezvousSpec& rendezvous) {
   return std::min<Duration>(rendezvous.lost_after / 10, std::chrono::seconds(1));
 }
 
+/// Of the time by which a beat's timer is late: that in which the process was suspended, and so
+/// could hear nobody.
+inline Duration suspension_in(Duration lateness, const RendezvousSpec& rendezvous) {
+  return lateness > 2 * beat_period(rendezvous) ? lateness : Duration();
+}
+
 /// Of a number of seconds in a message, whatever that is.
 inline Duration duration_in(const Json& seconds) {
   return from_seconds(std::clamp(seconds.get<double>(), 0.0, 1e9));

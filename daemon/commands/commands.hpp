@@ -19,6 +19,7 @@ int serve(const JobArguments& arguments);
 
 int check(const JobArguments& arguments);
 int hooks();
+int build_hooks(const std::string& python);
 int report(const std::filesystem::path& folder, bool as_json, const std::filesystem::path& page);
 int compare(const JobArguments& arguments, const std::string& hooks, int steps, bool as_json);
 

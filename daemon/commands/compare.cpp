@@ -64,6 +64,8 @@ class Contest {
     for (size_t i = 0; i < trials.size() && stop_signal_ == 0; ++i) {
       run_trial(trials[i], i,
                 fmt::format("{} ({} of {})", trials[i].plan.hook, i + 1, trials.size()));
+      if (trials[i].is_unseen)
+        throw UsageError("ddpd cannot attach to the model; `ddpd run` says why");
       if (trials[i].script_hook.empty()) continue;
       throw UsageError(fmt::format(
           "the script's own hook {} is in force, so there is nothing to compare. Remove it, or, "
@@ -97,7 +99,8 @@ class Contest {
         services_, std::move(setting),
         Job::Listener{.on_change = [] {}, .on_end = [this] { services_.loop.stop(); }});
     Timer look(services_.loop, [&] {
-      if (trial.observe(job.metrics_source()()) >= steps_ || !trial.script_hook.empty())
+      if (trial.observe(job.metrics_source()()) >= steps_ || !trial.script_hook.empty() ||
+          trial.is_unseen)
         job.request_kill();
     });
     Timer progress(services_.loop, [&] {

@@ -17,8 +17,10 @@ bool is_switched_on(const char* variable) {
 bool is_script(const std::filesystem::path& word, bool has_flags, bool says_so) {
   const std::string extension = lower_case(word.extension().string());
   if (says_so || extension == ".py") return true;
-  return (has_flags || is_switched_on("PET_MODULE") || is_switched_on("PET_NO_PYTHON")) &&
-         extension != ".yaml" && extension != ".yml" && extension != ".json";
+  const bool looks_like_job = extension == ".yaml" || extension == ".yml" || extension == ".json";
+  if (std::error_code ignored; is_switched_on("PET_MODULE") || is_switched_on("PET_NO_PYTHON"))
+    return !looks_like_job || !exists(word, ignored);
+  return has_flags && !looks_like_job;
 }
 
 // "--name=value", or "-r3".

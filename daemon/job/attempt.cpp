@@ -107,9 +107,11 @@ void Attempt::spawn(size_t process, bool stands_by) {
   KeptProcess::Listener listener{
       .on_start = [this, process](pid_t pid) { on_start(process, pid); },
       .on_unhandled =
-          [log = job_.setting.log, name = member.name()](int signal) {
-            log->warn("{} has no handler for {}, which would kill it, so it was not passed on",
-                      name, signal_name(signal));
+          [this, process, name = member.name()](int signal) {
+            job_.on_unhandled(process, signal);
+            job_.setting.log->warn(
+                "{} has no handler for {}, which would kill it, so it was not passed on", name,
+                signal_name(signal));
           },
       .on_exit = [this, process](int status, Time at) { on_exit(process, status, at); },
       .on_gone = [this, process] { on_gone(process); }};

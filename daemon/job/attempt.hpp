@@ -24,6 +24,7 @@ class Attempt {
     RunWriter& writer;
     std::function<void(size_t process, const Exit&)> on_exit;
     std::function<void(size_t process)> on_gone;  // its descendants have ended too
+    std::function<void(size_t process, int signal)> on_unhandled;
   };
 
   /// On one node there is no `meeting`, and the attempt finds ports itself.

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "common/signals.hpp"
 #include "common/text.hpp"
 #include "daemon/cluster/network.hpp"
 #include "daemon/job/near_switcher.hpp"
@@ -18,15 +19,13 @@ constexpr std::chrono::seconds kSaveEvery{10};
 constexpr std::chrono::seconds kDiskPatience{10};
 constexpr std::chrono::seconds kStandbyAtLatest{10};
 
-// How long after the daemon a keeper may get a signal that SLURM sends to every process.
-constexpr int32_t kSignalSpreadMs = 300;
-
 Supervisor::Policy policy_of(const JobSetting& setting) {
   const JobSpec& spec = setting.spec;
+  const bool is_step_of_many = setting.site.nodes > 1 && !setting.site.step.empty();
   return {.workers = static_cast<size_t>(spec.workers_per_node),
           .max_restarts = spec.restart.max,
           .backoff = spec.restart.backoff,
-          .stop_grace = spec.stop_grace,
+          .stop_grace = spec.stop_grace + (is_step_of_many ? std::chrono::seconds(1) : Duration()),
           .first_attempt = setting.earlier.attempts,
           .is_led = setting.site.nodes > 1};
 }
@@ -53,11 +52,15 @@ Job::Job(Services& services, JobSetting setting, Listener listener)
                [this](size_t process, const Exit& exit) { on_exit(process, exit); },
                [this](size_t process) {
                  if (process < supervised_) supervisor_.on_gone(process);
+               },
+               [this](size_t process, int signal) {
+                 if (!metrics_->pulse(process).has_stepped) hold_signal(process, signal);
                }},
       supervisor_(policy_of(setting_), *this),
       errands_(services.loop),
       alarm_(services.loop, [this] { supervisor_.on_time(); }),
       save_(services.loop, [this] { writer_.save_metrics(metrics_source()); }),
+      held_signals_due_(services.loop, [this] { pass_on_held_signals(); }),
       standby_due_(services.loop, [this] { start_standby_when_due(); }),
       trial_over_(services.loop,
                   [this] {
@@ -98,7 +101,7 @@ void Job::settle_in() {
 void Job::request_stop(int signal, bool got_it) {
   linger_until_ = Time();
   if (record_.exit_code) return;
-  if (got_it && !setting_.site.slurm_job.empty()) signal_patience_ms_ = kSignalSpreadMs;
+  if (got_it) signal_patience_ms_ = signal_spread_ms();
   if (membership_) {
     pass_on_stop(signal, got_it);
   } else {
@@ -121,10 +124,38 @@ void Job::forbid_restarts() {
   supervisor_.forbid_restarts();
 }
 
+// On several nodes it must be the same on all, or the workers of one would be gone before those of
+// another are told.
+int32_t Job::signal_spread_ms() const {
+  if (setting_.site.slurm_job.empty()) return 0;
+  return record_.nodes > 1 && !setting_.site.step.empty() ? 1000 : kSignalSpreadMs;
+}
+
 void Job::notify(int signal) {
-  const int32_t patience_ms = setting_.site.slurm_job.empty() ? 0 : kSignalSpreadMs;
+  if (!supervisor_.has_attempt() && !record_.exit_code) {
+    log().info("got {} with no workers running; they will get it after their first step",
+               signal_name(signal));
+    for (int rank = 0; rank < spec().workers_per_node; ++rank) hold_signal(rank, signal);
+    return;
+  }
   for (int rank = 0; attempt_ && rank < spec().workers_per_node; ++rank)
-    attempt_->send(rank, {Order::Kind::kNotify, signal, patience_ms});
+    attempt_->send(rank,
+                   {Order::Kind::kNotify, signal, std::min(signal_spread_ms(), kSignalSpreadMs)});
+}
+
+// A warning of preemption comes only once, and a script that has made a step has its handlers.
+void Job::hold_signal(size_t process, int signal) {
+  held_signals_.emplace(process, signal);
+  held_signals_due_.every(std::chrono::milliseconds(100));
+}
+
+void Job::pass_on_held_signals() {
+  std::erase_if(held_signals_, [this](const auto& held) {
+    if (!supervisor_.is_running() || !metrics_->pulse(held.first).has_stepped) return false;
+    attempt_->send(held.first, {Order::Kind::kNotify, held.second, 0});
+    return true;
+  });
+  if (held_signals_.empty()) held_signals_due_.cancel();
 }
 
 void Job::switch_hook(Plan plan, std::optional<Duration> timeout, Switcher::Done done) {

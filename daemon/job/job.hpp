@@ -66,6 +66,9 @@ class Job final : private Supervisor::World {
   std::function<JobSnapshot()> scrape_source() const;
 
  private:
+  // How long after the daemon a keeper may get a signal that SLURM sends to every process.
+  static constexpr int32_t kSignalSpreadMs = 300;
+
   Time now() override { return Clock::now(); }
   void wake_at(Time time) override;
   void launch(int attempt) override;
@@ -105,6 +108,9 @@ class Job final : private Supervisor::World {
   void warn_of_hook() const;
 
   void on_exit(size_t process, const Exit& exit);
+  int32_t signal_spread_ms() const;
+  void hold_signal(size_t process, int signal);
+  void pass_on_held_signals();
   void watch_for_stalls();
   void renew_standby();
   void start_standby_when_due();
@@ -135,6 +141,7 @@ class Job final : private Supervisor::World {
   Supervisor supervisor_;
   Address metrics_address_;
   int32_t signal_patience_ms_ = 0;
+  std::set<std::pair<size_t, int>> held_signals_;
   std::optional<std::pair<size_t, Exit>> failed_on_trial_;
 
   // On several nodes.
@@ -155,6 +162,7 @@ class Job final : private Supervisor::World {
   Errands errands_;
   Timer alarm_;
   Timer save_;
+  Timer held_signals_due_;
   Timer standby_due_;
   Timer trial_over_;
   Timer winding_up_;

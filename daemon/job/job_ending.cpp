@@ -10,6 +10,8 @@ namespace ddpd {
 
 void Job::finish(int exit_code, int stop_signal, bool blames_process) {
   switcher_->leave_attempt("the job has ended");
+  alarm_.cancel();
+  held_signals_due_.cancel();
   save_.cancel();
   standby_due_.cancel();
   standby_.reset();

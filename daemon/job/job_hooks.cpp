@@ -14,14 +14,17 @@ Switcher::World Job::switchers_world() {
 
 std::string Job::obstacle_to(const Plan& plan) const {
   if (plan.encode().size() > switching::kMostPlanBytes) return "its options are larger than 64 KiB";
-  if (plan.servers() > 0 && !setting_.has_server_program)
-    return "this ddpd was built without the parameter server";
+  if (plan.servers() > 0 && setting_.server.empty())
+    return "there is no Python on PATH to find the parameter server with";
   if (plan.insists_on_shm() && record_.nodes > 1) return "the job's nodes cannot share memory";
   for (int seat = 0; seat < spec().workers_per_node; ++seat) {
     const int rank = members_[seat].index;
     const uint32_t milestones = metrics_->pulse(seat).milestones;
     if ((milestones & region::kStoodAside) != 0)
       return fmt::format("rank {} runs a model as plain DDP, for the reason in its log", rank);
+    if ((milestones & region::kThin) != 0)
+      return fmt::format("rank {}'s torch has no native hooks; `ddpd build-hooks` makes them",
+                         rank);
     if ((milestones & region::kModelWrapped) != 0 && !attempt_->chair()->is_taken(seat))
       return fmt::format(
           "rank {} cannot reach the daemon's memory; its wrapper must pass on the DDPD_ variables",

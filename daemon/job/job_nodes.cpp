@@ -8,9 +8,6 @@
 namespace ddpd {
 namespace {
 
-// SLURM's signal reaches one node after another, and our word of it may be quicker.
-constexpr int32_t kSignalSpreadOverNodesMs = 2000;
-
 Share share_in(const Json& list, const JobSetting& setting) {
   Share share{list.at(0), list.at(1), list.at(2), list.at(3), list.at(4), list.at(5), list.at(6)};
   if (share.nodes != setting.site.nodes || share.node < 0 || share.node >= share.nodes ||
@@ -54,15 +51,24 @@ void Job::join_nodes() {
 void Job::on_order(const Json& order) {
   const std::string kind = order.at("kind");
   if (kind == "start" && !attempt_) {
-    on_start_order(order);
+    try {
+      on_start_order(order);
+    } catch (const std::exception& error) {
+      // The others would wait for ever for a node that beats, and does nothing.
+      record_.error = "cannot start as node 0 has ordered: " + printable(error.what());
+      finish(1, 0, false);
+    }
   } else if (kind == "abandon") {
+    // What has failed there may have died of a signal that is still on its way here.
+    signal_patience_ms_ =
+        std::max(signal_patience_ms_, std::min(signal_spread_ms(), kSignalSpreadMs));
     supervisor_.abandon(now() - cluster::duration_in(order.at("age")));
   } else if (kind == "stop") {
     const int signal = std::clamp(order.at("signal").get<int>(), 1, SIGSYS);
     if (supervisor_.stop_signal() == 0)
       log().info("another node was told to stop; stopping the workers");
     if (order.at("got_it").get<bool>() && !setting_.site.step.empty())
-      signal_patience_ms_ = kSignalSpreadOverNodesMs;
+      signal_patience_ms_ = signal_spread_ms();
     signal == SIGKILL ? supervisor_.request_kill() : supervisor_.request_stop(signal);
   } else if (kind == "verdict" && !supervisor_.has_attempt()) {
     on_verdict(order);
@@ -82,6 +88,7 @@ void Job::on_start_order(const Json& order) {
   const int attempt = order.at("attempt");
   if (!RunFolder::is_id(run) || attempt < 0 || attempt > spec().restart.max)
     throw std::runtime_error("it names no attempt of a run");
+  if (plan.servers() > 0 && setting_.server.empty()) throw std::runtime_error("it needs servers");
   for (size_t i = 0; i < meetings_.size(); ++i) {
     const Json& meeting = order.at("meetings").at(i);
     const std::string address = meeting.at(0);

@@ -11,18 +11,34 @@
 namespace ddpd {
 namespace {
 
+// The job's own, if its command shows that; else the one that torchrun would run with.
+config::Lookup python_of(const JobSetting& setting) {
+  const JobSpec& job = setting.spec;
+  if (config::is_python(job.program)) return {job.program};
+  const std::string python = config::default_python(setting.inherited);
+  config::Lookup found =
+      config::find_program(python, job.workdir, setting.variable("PATH").value_or("/usr/bin:/bin"));
+  found.problem = in_quotes(python) + " " + found.problem;
+  return found;
+}
+
 std::vector<std::string> courier_for(const JobSetting& setting, const Layout& layout) {
   if (exists(layout.courier())) return {layout.courier()};
-  const JobSpec& job = setting.spec;
-  const std::string python = config::is_python(job.program)
-                                 ? job.program.string()
-                                 : config::default_python(setting.inherited);
-  const auto found =
-      config::find_program(python, job.workdir, setting.variable("PATH").value_or("/usr/bin:/bin"));
-  if (found.program.empty())
+  const config::Lookup python = python_of(setting);
+  if (python.program.empty())
     throw UsageError("a job on several nodes needs a Python with torch for its store, but " +
-                     in_quotes(python) + " " + found.problem);
-  return {found.program, layout.python_courier()};
+                     python.problem);
+  return {python.program, layout.python_courier()};
+}
+
+// It must have the workers' libtorch.
+std::vector<std::string> server_for(const JobSetting& setting, const Layout& layout) {
+  if (!config::is_python(setting.spec.program) && exists(layout.server())) return {layout.server()};
+  const config::Lookup python = python_of(setting);
+  if (!python.program.empty()) return {python.program, layout.server_finder()};
+  if (setting.spec.plan.servers() > 0)
+    throw UsageError("parameter servers are found by way of Python, but " + python.problem);
+  return {};
 }
 
 void prepare_discovery(const std::filesystem::path& folder) {
@@ -44,7 +60,7 @@ JobSetting JobSetting::prepare(JobSpec spec, Site site, Environment inherited, R
   const Layout layout;
   setting.share = Share::whole(job.workers_per_node);
   setting.log = spdlog::default_logger();
-  setting.has_server_program = exists(layout.server());
+  setting.server = server_for(setting, layout);
   const auto devices = setting.variable("CUDA_VISIBLE_DEVICES");
   if (job.numa_binding != "none") setting.cpus = cpus_near_gpus(job, devices, allowed_cpus());
   if (job.virtual_local_rank && devices && !setting.site.has_task_per_worker &&

@@ -32,7 +32,7 @@ struct JobSetting {
   std::vector<Task> tasks;             // by local rank, if each worker has its own
   std::vector<std::vector<int>> cpus;  // by local rank, under numa_binding
   std::vector<std::string> courier;    // its command
-  bool has_server_program = false;
+  std::vector<std::string> server;     // the same; empty if there can be none
 
   std::shared_ptr<spdlog::logger> log;
   bool shows_output = true;      // on the daemon's console

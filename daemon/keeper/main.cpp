@@ -129,8 +129,10 @@ class Keeper {
     std::array<pollfd, 2> ready{
         {{signals_.get(), POLLIN, 0}, {orphaned_ ? -1 : kControlFd, POLLIN, 0}}};
     ::poll(ready.data(), ready.size(), static_cast<int>(std::clamp<int64_t>(wait, 0, INT_MAX)));
-    for (signalfd_siginfo info{}; ::read(signals_.get(), &info, sizeof info) > 0;)
+    for (signalfd_siginfo info{}; ::read(signals_.get(), &info, sizeof info) > 0;) {
       from_outside_[static_cast<int>(info.ssi_signo)] = Clock::now();
+      if (info.ssi_signo == SIGTERM) all_terminated_until_ = Clock::now() + kSameSignal;
+    }
     if (ready[1].revents == 0) return;
     Order order{};
     orphaned_ = ::recv(kControlFd, &order, sizeof order, 0) != sizeof order;
@@ -171,6 +173,7 @@ class Keeper {
   // A second signal would interrupt a script that is saving a checkpoint behind a dead wrapper.
   void terminate_leftovers() {
     terminate_at_ = Time::max();
+    if (Clock::now() < all_terminated_until_) return;
     for (const pid_t pid : ProcessTree().descendants_of(::getpid())) {
       if (group_signalled_ && ::getpgid(pid) == worker_) continue;
       ::kill(pid, SIGTERM);
@@ -188,6 +191,7 @@ class Keeper {
   bool group_signalled_ = false;
   Time terminate_at_ = Time::max();
   Time kill_at_ = Time::max();
+  Time all_terminated_until_;
 };
 
 // Each message is + or -, and a path.

@@ -14,6 +14,8 @@ class Layout {
   std::filesystem::path server() const { return private_ / "server"; }
   std::filesystem::path courier() const { return private_ / "courier"; }
   std::filesystem::path python_courier() const { return private_ / "courier.py"; }
+  std::filesystem::path server_finder() const { return private_ / "server.py"; }
+  std::filesystem::path hook_builder() const { return private_ / "build_hooks.py"; }
   std::filesystem::path pusher() const { return private_ / "pusher.so"; }
 
   /// The folders that go on a worker's PYTHONPATH: the start-up shim's and the package's.

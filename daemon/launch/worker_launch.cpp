@@ -138,8 +138,8 @@ keeper::Launch launch_of(const JobSetting& setting, const Layout& layout, const 
   keeper::Launch launch{
       .program = job.program, .workdir = job.workdir, .grace_ns = job.stop_grace.count()};
   if (member.is_server) {
-    launch.program = layout.server();
-    launch.arguments = {launch.program};
+    launch.program = setting.server.at(0);
+    launch.arguments = setting.server;
     // Workers that are told to stop may need it for a last step.
     launch.ignored_signals = {keeper::kOutsideSignals.begin(), keeper::kOutsideSignals.end()};
     env[rpc::kIndexVariable] = std::to_string(member.index);

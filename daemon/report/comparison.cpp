@@ -31,6 +31,19 @@ bool is_within_noise(const Trial& faster, const Trial& slower) {
          slower.median() <= faster.median() * (1 + kLeastDifference);
 }
 
+// Of the steps after warming up, which it adds to `all`.
+std::array<double, 3> quartiles_of(const StepLog& log, Steps& all) {
+  std::vector<double> times;
+  for (size_t i = (Trial::kWarmUp + log.stride() - 1) / log.stride(); i < log.blocks().size();
+       ++i) {
+    all += log.blocks()[i];
+    if (log.blocks()[i].count > 0) times.push_back(log.blocks()[i].mean(region::kWhole));
+  }
+  if (times.empty()) return {};
+  std::ranges::sort(times);
+  return {times[times.size() / 4], times[times.size() / 2], times[times.size() * 3 / 4]};
+}
+
 struct Advice {
   const Trial* choice = nullptr;
   std::string text = "No hook could be measured.";
@@ -91,27 +104,26 @@ Row row_of(const Trial& trial, const Trial& bound) {
 }  // namespace
 
 uint64_t Trial::observe(const JobSnapshot& job) {
-  std::vector<double> times;
   Steps all;
+  quartiles = {};
   for (const WorkerSnapshot& worker : job.workers) {
+    is_unseen = is_unseen || (worker.measured.milestones & region::kStoodAside) != 0;
     for (const auto& [key, distribution] : worker.measured.histograms) {
       if (key.family == Family::kHookDuration && key.labels[1].starts_with("script:"))
         script_hook = key.labels[1].substr(std::strlen("script:"));
     }
-    for (uint64_t first = 0; const Steps& block : worker.steps.blocks()) {
-      if (std::exchange(first, first + worker.steps.stride()) < kWarmUp || block.count == 0)
-        continue;
-      all += block;
-      times.push_back(block.mean(region::kWhole));
-    }
+    // Under noop the ranks run free, and the slowest is the bound.
+    const std::array own = quartiles_of(worker.steps, all);
+    if (own[1] > median()) quartiles = own;
   }
-  if (times.empty()) return 0;
-  std::ranges::sort(times);
-  for (size_t i = 0; i < quartiles.size(); ++i) quartiles[i] = times[times.size() * (i + 1) / 4];
+  if (all.count == 0) return 0;
   waiting = all.waiting();
-  const WorkerSnapshot& first = job.workers.front();
-  observe_bytes(first);
-  return steps = std::max(first.steps.end(), kWarmUp) - kWarmUp;
+  observe_bytes(job.workers.front());
+  uint64_t fewest = UINT64_MAX;
+  for (const WorkerSnapshot& worker : job.workers) {
+    if (worker.steps.end() > 0) fewest = std::min(fewest, worker.steps.end());
+  }
+  return steps = std::max(fewest, kWarmUp) - kWarmUp;
 }
 
 // A hook may send more while it warms up.

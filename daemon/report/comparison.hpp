@@ -17,6 +17,7 @@ struct Trial {
   Plan plan;
   std::string failure;
   std::string script_hook;  // that was in force instead
+  bool is_unseen = false;   // a model runs as plain DDP
   uint64_t steps = 0;
   std::array<double, 3> quartiles{};
   double waiting = 0;

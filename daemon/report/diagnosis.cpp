@@ -198,6 +198,9 @@ std::vector<std::string> verdict_of(const RunRecord& run, const Diagnosis& diagn
         "{}, waiting for a late rank {}.",
         rounded_seconds(whole), share(Breakdown::kForward), share(Breakdown::kBackward),
         share(Breakdown::kRest), share(Breakdown::kTransfer), share(Breakdown::kLateness)));
+    if (diagnosis.steps > StepLog::kMostBlocks &&
+        part[Breakdown::kTransfer] > kWorthComparing * whole)
+      lines.back() += " In so long a run, ranks that are late by turns count as transfer.";
     describe_stragglers(run, diagnosis, lines);
     const double transfer = part[Breakdown::kTransfer] / whole;
     lines.push_back(

@@ -48,7 +48,9 @@ Standings culprits_of(std::span<const Standing> standings, const Standings& wait
     } else if (one.member.is_server) {
       continue;
     } else if (!std::ranges::binary_search(waiters, &one)) {
-      if (is_behind || lead.waits_in != Source::kGradients) absent.push_back(&one);
+      const bool is_idle = one.waits_in == Source::kNone || one.state == Standing::State::kGone;
+      if (is_behind || lead.waits_in != Source::kGradients)
+        (is_idle ? absent : astray).push_back(&one);
     } else if (is_behind ||
                (lead.waits_in == Source::kBuffers && one.waits_in == Source::kScript)) {
       astray.push_back(&one);
@@ -63,7 +65,7 @@ const char* place_of(Source source) {
   return source == Source::kBuffers ? "DDP's broadcast" : "the reduction of gradients";
 }
 
-std::string describe_culprit(const Standing& culprit, const Standing& lead, bool waits) {
+std::string describe_culprit(const Standing& culprit, const Standing& lead) {
   std::string text = fmt::format("{} on {}", culprit.member.name(), printable(culprit.host));
   const region::Position goal = position_in(lead, lead.model);
   const region::Position own = position_in(culprit, lead.model);
@@ -78,7 +80,7 @@ std::string describe_culprit(const Standing& culprit, const Standing& lead, bool
   }
   if (culprit.state == Standing::State::kFrozen) return text + ": it is stopped or frozen";
   if (culprit.state == Standing::State::kGone) return text + ": it has exited";
-  if (!waits) return text;
+  if (culprit.waits_in == Source::kNone) return text;
   return fmt::format(
       "{}: it waits in {} instead{}", text, place_of(culprit.waits_in),
       lead.waits_in == Source::kGradients ? ", so it may have skipped backward" : "");
@@ -112,8 +114,6 @@ std::optional<Stall> find_stall(std::span<const Standing> standings, Duration pa
 
   const Standing& lead = lead_of(waiters);
   const Standings culprits = culprits_of(standings, waiters, lead);
-  const bool culprits_wait =
-      !culprits.empty() && std::ranges::binary_search(waiters, culprits.front());
   stall.is_in_ddp = lead.waits_in != Source::kScript;
   stall.blamed = (culprits.empty() ? lead : *culprits.front()).member;
   for (const Standing* culprit : culprits) stall.culprits.push_back(culprit->member);
@@ -125,7 +125,7 @@ std::optional<Stall> find_stall(std::span<const Standing> standings, Duration pa
   }
 
   if (!culprits.empty()) {
-    stall.text = describe_culprit(*culprits.front(), lead, culprits_wait);
+    stall.text = describe_culprit(*culprits.front(), lead);
     if (culprits.size() > 1)
       stall.text += "; also missing: " + names_of(std::span(culprits).subspan(1));
   } else if (stall.is_in_ddp) {

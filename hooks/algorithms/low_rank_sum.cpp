@@ -108,8 +108,7 @@ std::pair<size_t, size_t> LowRankSum::lay_out(std::span<const Segment> segments)
   for (const auto& [key, rows, length] : segments) {
     if (length == 0) continue;
     const size_t columns = length / rows;
-    const auto factors = static_cast<double>((rows + columns) * options_.rank);
-    if (factors * options_.min_compression_rate < static_cast<double>(length)) {
+    if (options_.compresses({key, rows, length})) {
       matrices_.push_back({offset, rows, columns, first_size, second_size, &starts_[key]});
       first_size += rows * options_.rank;
       second_size += columns * options_.rank;

@@ -21,6 +21,13 @@ class LowRankSum final : public Compressor {
     size_t rank = 4;
     double min_compression_rate = 2;
     uint64_t seed = 0;
+
+    /// `segment` must not be empty.
+    bool compresses(const Segment& segment) const {
+      const size_t factors = (segment.rows + (segment.length / segment.rows)) * rank;
+      return static_cast<double>(factors) * min_compression_rate <
+             static_cast<double>(segment.length);
+    }
   };
 
   explicit LowRankSum(Options options) : options_(options), random_(options.seed) {}

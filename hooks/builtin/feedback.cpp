@@ -1,8 +1,9 @@
-// int8 and powersgd: a Compressor, with error feedback, on the model's lane.
+// int8 and powersgd: a Compressor, with error feedback, on the model's lane or on the device.
 #include "hooks/algorithms/error_feedback.hpp"
 #include "hooks/algorithms/int8_sum.hpp"
 #include "hooks/algorithms/low_rank_sum.hpp"
 #include "hooks/channel/channel.hpp"
+#include "hooks/device/compressors.hpp"
 
 namespace ddpd {
 namespace {
@@ -30,29 +31,41 @@ struct State {
   }
 };
 
+void fill_in(Receipt& receipt, const Compression& result) {
+  receipt.sent_bytes = result.sent_bytes;
+  receipt.compressed = result.is_active;
+  receipt.loss = result.loss;
+}
+
 class WithFeedback final : public Hook {
  public:
-  WithFeedback(const Plan& plan, std::unique_ptr<Compressor> compressor, uint64_t start_step)
-      : name_(plan.hook),
-        route_(route_of(plan)),
+  WithFeedback(const Plan& plan, std::unique_ptr<Compressor> compressor,
+               std::unique_ptr<device::Compressor> on_device, uint64_t start_step)
+      : route_(route_of(plan)),
         start_step_(start_step),
-        state_(std::make_shared<State>(std::move(compressor))) {}
+        state_(std::make_shared<State>(std::move(compressor))),
+        on_device_(std::move(on_device)) {}
 
   FuturePtr reduce(const Bucket& bucket) override {
     if (bucket.tensor.is_sparse()) return bucket.channel.average(bucket, route_);
-    TORCH_CHECK(bucket.tensor.is_cpu(), "ddpd: hook ", name_,
-                " runs only on CPUs, but the gradients are on ", bucket.tensor.device());
     if (bucket.step < start_step_) {
       bucket.receipt->compressed = false;
       return bucket.channel.average(bucket, route_);
     }
 
-    const Values values(bucket.tensor);
+    const at::Tensor gradient = real_view_of(bucket.tensor);
     std::vector<Segment> segments = segments_of(bucket.source.getParameters());
-    size_t length = 0;
-    for (const Segment& segment : segments) length += segment.length;
-    TORCH_CHECK(length == values.count, "ddpd: a bucket of ", values.count,
+    int64_t length = 0;
+    for (const Segment& segment : segments) length += static_cast<int64_t>(segment.length);
+    TORCH_CHECK(length == gradient.numel(), "ddpd: a bucket of ", gradient.numel(),
                 " values has parameters of ", length);
+    if (!gradient.is_cpu()) {
+      return bucket.channel.run_on_device(bucket, route_, [&] {
+        fill_in(*bucket.receipt,
+                on_device_.sum(*bucket.group, gradient, bucket.scale, segments, bucket.step));
+      });
+    }
+    const Values values(gradient);
     return bucket.channel.defer(
         bucket, route_,
         [state = state_, route = route_, values, segments = std::move(segments),
@@ -60,25 +73,23 @@ class WithFeedback final : public Hook {
          receipt = bucket.receipt](Links& links) {
           Transport& transport = links.transport(route);
           receipt->op = op_name(transport.name(), tensor);
-          const Compression result = state->sum(transport, values, scale, segments, step);
-          receipt->sent_bytes = result.sent_bytes;
-          receipt->compressed = result.is_active;
-          receipt->loss = result.loss;
+          fill_in(*receipt, state->sum(transport, values, scale, segments, step));
         });
   }
 
  private:
-  std::string name_;
   Route route_;
   uint64_t start_step_;
   std::shared_ptr<State> state_;
+  device::Feedback on_device_;
 };
 
 }  // namespace
 
 template <>
 std::unique_ptr<Hook> make_builtin<catalog::index_of("int8")>(const Plan& plan) {
-  return std::make_unique<WithFeedback>(plan, std::make_unique<Int8Sum>(), 0);
+  return std::make_unique<WithFeedback>(plan, std::make_unique<Int8Sum>(), device::make_int8_sum(),
+                                        0);
 }
 
 template <>
@@ -87,6 +98,7 @@ std::unique_ptr<Hook> make_builtin<catalog::index_of("powersgd")>(const Plan& pl
                                     .min_compression_rate = plan.real("min_compression_rate"),
                                     .seed = static_cast<uint64_t>(plan.integer("seed"))};
   return std::make_unique<WithFeedback>(plan, std::make_unique<LowRankSum>(options),
+                                        device::make_low_rank_sum(options),
                                         plan.integer("start_step"));
 }
 

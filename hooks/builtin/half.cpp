@@ -1,5 +1,6 @@
 // fp16 and bf16. Scaling comes before the cast, so that only a mean that is too large overflows.
 #include "hooks/channel/channel.hpp"
+#include "hooks/device/late_loss.hpp"
 
 namespace ddpd {
 namespace {
@@ -55,8 +56,7 @@ class Halve final : public Hook {
   FuturePtr reduce(const Bucket& bucket) override {
     Channel& channel = bucket.channel;
     if (bucket.tensor.is_sparse()) return channel.average(bucket, route_);
-    const at::Tensor gradient =
-        bucket.tensor.is_complex() ? at::view_as_real(bucket.tensor).view(-1) : bucket.tensor;
+    const at::Tensor gradient = real_view_of(bucket.tensor);
     if (gradient.element_size() <= 2) {
       bucket.receipt->compressed = false;
       return channel.average(bucket, route_);
@@ -65,6 +65,7 @@ class Halve final : public Hook {
     const at::Tensor packed = buffer_for(bucket.position, gradient);
     if (channel.prefers_group(bucket, route_)) {
       pack(gradient, packed, bucket.scale, bucket.step, *bucket.receipt);
+      if (!gradient.is_cpu()) bucket.receipt->loss = loss_on_device(bucket, gradient, packed);
       return channel.sum_on_group(bucket, packed)
           ->then(
               [gradient, packed, result = bucket.tensor](c10::ivalue::Future& summed) {
@@ -87,6 +88,17 @@ class Halve final : public Hook {
   }
 
  private:
+  // Now and then, since it takes passes of its own. `gradient` has been scaled already.
+  Loss loss_on_device(const Bucket& bucket, const at::Tensor& gradient, const at::Tensor& packed) {
+    constexpr uint64_t kEvery = 32;
+    auto& [loss, late] = losses_[bucket.position];
+    if (bucket.step > 2 && bucket.step % kEvery != 0) return loss;
+    return loss = late.exchange([&] {
+      return at::stack(
+          {at::linalg_vector_norm(gradient), at::linalg_vector_norm(gradient - packed)});
+    });
+  }
+
   const at::Tensor& buffer_for(size_t position, const at::Tensor& gradient) {
     if (position >= buffers_.size()) buffers_.resize(position + 1);
     at::Tensor& buffer = buffers_[position];
@@ -99,6 +111,7 @@ class Halve final : public Hook {
 
   Route route_;
   at::ScalarType dtype_;
+  std::map<size_t, std::pair<Loss, LateLoss>> losses_;
   std::vector<at::Tensor> buffers_;  // all of a step's buckets can be in flight at once
 };
 

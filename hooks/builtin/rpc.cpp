@@ -15,15 +15,16 @@ class Rpc final : public Hook {
     if (bucket.tensor.is_sparse()) return reduce_rows(bucket);
     if (!sends_dense_) return bucket.channel.average(bucket, mode_.route);
 
-    TORCH_CHECK(bucket.tensor.is_cpu(),
-                "ddpd: hook rpc takes dense gradients only from CPUs, but they are on ",
-                bucket.tensor.device(), "; sparse_rpc leaves them to the model's group");
-    const Values values(bucket.tensor);
-    *bucket.receipt = {"rpc_dense", values.bytes().size()};
-    return bucket.channel.defer(bucket, Route::kProcessGroup,
-                                [values, scale = bucket.scale, mode = mode_](Links& links) {
-                                  links.servers().sum(mode, values.type, values.bytes(), scale);
-                                });
+    *bucket.receipt = {"rpc_dense", bucket.tensor.nbytes()};
+    return bucket.channel.defer(
+        bucket, Route::kProcessGroup,
+        [tensor = bucket.tensor, scale = bucket.scale, mode = mode_](Links& links) {
+          // The allocator keeps pinned memory for the next step.
+          const at::Tensor host = tensor.is_cpu() ? tensor : staging_for(tensor).copy_(tensor);
+          const Values values(host);
+          links.servers().sum(mode, values.type, values.bytes(), scale);
+          if (!tensor.is_cpu()) tensor.copy_(host, /*non_blocking=*/true);
+        });
   }
 
  private:
@@ -32,6 +33,7 @@ class Rpc final : public Hook {
     const auto gradient = std::make_shared<SparseGradient>(bucket.tensor, bucket.scale);
     return bucket.channel.defer(bucket, Route::kProcessGroup,
                                 [gradient, mode = mode_, receipt = bucket.receipt](Links& links) {
+                                  gradient->fetch();
                                   const auto [merger, count, sent_bytes] = links.servers().sum_rows(
                                       mode, gradient->rows(), gradient->shape());
                                   receipt->sent_bytes = sent_bytes;

@@ -36,7 +36,6 @@ struct Entry {
   std::span<const Option> options;
   std::string_view warning;          // logged when a job starts
   std::string_view lost_at_restart;  // state that no checkpoint of the script holds
-  bool cpu_only = false;
 };
 
 // clang-format off
@@ -72,14 +71,14 @@ inline constexpr std::array kPythonOptions{
 inline constexpr std::array kHooks{
     Entry{"allreduce", false, "Averages over the model's group.", kTransportOnly},
     Entry{"hybrid", false, "Dense buckets on the model's group, sparse ones on a Gloo group."},
-    Entry{"rpc", false, "Parameter servers average all buckets.", kRpcOptions, "", "", true},
+    Entry{"rpc", false, "Parameter servers average all buckets.", kRpcOptions},
     Entry{"sparse_rpc", false, "Sparse buckets as rpc, dense ones as allreduce.", kRpcOptions},
     Entry{"fp16", true, "Sends dense gradients as float16.", kTransportOnly},
     Entry{"bf16", true, "Sends dense gradients as bfloat16.", kTransportOnly},
     Entry{"int8", true, "Sends dense gradients as bytes, with error feedback.", kTransportOnly,
-          "", "error feedback", true},
+          "", "error feedback"},
     Entry{"powersgd", true, "Sends low-rank factors of each matrix, with error feedback.",
-          kPowerSgdOptions, "", "error feedback, warm start and step count", true},
+          kPowerSgdOptions, "", "error feedback, warm start and step count"},
     Entry{"python", false, "Runs and times any importable Python hook; as lossy as that is.",
           kPythonOptions, "", "Python state"},
     Entry{"noop", true, "Sends nothing: the bound for measuring communication's cost.", {},

@@ -59,6 +59,7 @@ FuturePtr Channel::average_rows(const Bucket& bucket, Route route) {
                [route, gradient, tensor = bucket.tensor, receipt = bucket.receipt](Links& links) {
                  Transport& transport = links.transport(route);
                  receipt->op = op_name(transport.name(), tensor);
+                 gradient->fetch();
                  const auto [merger, count] =
                      links.sparse_sum.run(transport, gradient->rows(), gradient->shape());
                  receipt->sent_bytes = links.sparse_sum.sent_bytes();
@@ -88,6 +89,18 @@ FuturePtr Channel::sum_on_group(const Bucket& bucket, const at::Tensor& tensor) 
   return bucket.group->allreduce(tensors, options)->getFuture();
 }
 
+FuturePtr Channel::run_on_device(const Bucket& bucket, Route route,
+                                 const std::function<void()>& enqueue) {
+  prefers_group(bucket, route);  // which refuses shared memory
+  bucket.receipt->op = op_name(backend_, bucket.tensor);
+  c10::OptionalStreamGuard stream;
+  side_stream_.fork(bucket.tensor).enter(stream);
+  enqueue();
+  auto future = future_on(bucket.tensor.device());
+  future->markCompleted(bucket.tensor);
+  return future;
+}
+
 FuturePtr Channel::defer(const Bucket& bucket, Route route, std::function<void(Links&)> task) {
   follow_group(bucket);
   const c10::Device device = bucket.tensor.device();
@@ -97,14 +110,16 @@ FuturePtr Channel::defer(const Bucket& bucket, Route route, std::function<void(L
   }
   if (route != Route::kProcessGroup && !probed_in_step_) probed_in_step_ = bucket.step;
 
-  auto future = c10::make_intrusive<c10::ivalue::Future>(
-      c10::TensorType::get(), device.is_cpu() ? std::vector<c10::Device>{} : std::vector{device});
+  auto future = future_on(device);
   lane_->post(
       [shared = shared_.get(), task = std::move(task), future, result = bucket.tensor,
+       ticket = lane_stream_.fork(bucket.tensor),
        timeout = compat::timeout_of(*bucket.group, device.type())] {
         try {
           if (shared->failure) std::rethrow_exception(shared->failure);
           const at::NoGradGuard no_grad;
+          c10::OptionalStreamGuard stream;
+          ticket.enter(stream);
           shared->links.set_timeout(timeout);
           task(shared->links);
           future->markCompleted(result);

@@ -2,6 +2,7 @@
 
 #include "hooks/channel/lane.hpp"
 #include "hooks/channel/links.hpp"
+#include "hooks/device/streams.hpp"
 #include "hooks/hook.hpp"
 
 namespace ddpd {
@@ -34,7 +35,11 @@ class Channel {
   /// Sums `tensor` in place, asynchronously on the model's process group.
   FuturePtr sum_on_group(const Bucket& bucket, const at::Tensor& tensor);
 
-  /// Runs `task` on the model's lane. The future completes with the bucket's tensor when it
+  /// Runs `enqueue` at once, on a stream beside backward's, for a bucket that is on a device.
+  FuturePtr run_on_device(const Bucket& bucket, Route route, const std::function<void()>& enqueue);
+
+  /// Runs `task` on the model's lane, and for a bucket on a device with a stream of the lane's own.
+  /// The future completes with the bucket's tensor when it
   /// returns, or fails with what it throws. Then the model's links are closed, and later tasks fail
   /// too.
   FuturePtr defer(const Bucket& bucket, Route route, std::function<void(Links&)> task);
@@ -56,6 +61,8 @@ class Channel {
   std::optional<uint64_t> probed_in_step_;
   std::optional<uint64_t> held_in_step_;
   std::shared_ptr<Shared> shared_;
+  SideStream lane_stream_;
+  SideStream side_stream_;
   std::optional<Lane> lane_;
 };
 

@@ -36,8 +36,9 @@ Card own_card() {
 
 Introduction::Introduction(c10d::ProcessGroup& group, c10::Device device) : cards_(1) {
   Card card = own_card();
-  std::vector mine{
-      borrow(bytes_of(card)).to(device, at::kByte, /*non_blocking=*/false, /*copy=*/true)};
+  const at::Tensor on_host =
+      at::empty({sizeof card}, at::TensorOptions(at::kByte).pinned_memory(device.is_cuda()));
+  std::vector mine{on_host.copy_(borrow(bytes_of(card))).to(device, /*non_blocking=*/true)};
   for (int rank = 0; rank < group.getSize(); ++rank) cards_[0].push_back(at::empty_like(mine[0]));
   work_ = group.allgather(cards_, mine);
 }

@@ -4,6 +4,8 @@
 #include <ATen/native/SparseTensorUtils.h>
 #include <c10/core/CPUAllocator.h>
 
+#include "hooks/device/streams.hpp"
+
 namespace ddpd {
 namespace {
 
@@ -94,17 +96,19 @@ c10::Storage RowPool::take(size_t bytes) {
           c10::DataPtr(data, loan.release(), &Loan::end, c10::kCPU), allocator, /*resizable=*/true};
 }
 
-SparseGradient::SparseGradient(at::Tensor gradient, double scale)
-    : gradient_(std::move(gradient)),
-      numbers_(
-          at::sparse::flatten_indices(gradient_._indices().cpu(), gradient_.sizes()).contiguous()),
-      values_(gradient_._values().cpu().contiguous()) {
+void SparseGradient::fetch() {
+  const auto on_host = [](const at::Tensor& part) {
+    return part.is_cpu() ? part : staging_for(part).copy_(part);
+  };
+  numbers_ =
+      at::sparse::flatten_indices(on_host(gradient_._indices()), gradient_.sizes()).contiguous();
+  values_ = on_host(gradient_._values()).contiguous();
   const Values values(values_);
   shape_ = {values.type, static_cast<size_t>(c10::multiply_integers(values_.sizes().slice(1))) *
                              (values_.is_complex() ? 2 : 1)};
   rows_ = {{numbers_.const_data_ptr<int64_t>(), static_cast<size_t>(numbers_.numel())},
            values.bytes().data(),
-           scale};
+           scale_};
 }
 
 void SparseGradient::replace(RowMerger& merger, size_t count, RowPool& pool) const {

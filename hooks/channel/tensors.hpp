@@ -21,6 +21,11 @@ struct Values {
 
 at::ScalarType dtype_of(Scalar type);
 
+/// Of a flat tensor, with a complex number as two values.
+inline at::Tensor real_view_of(const at::Tensor& tensor) {
+  return tensor.is_complex() ? at::view_as_real(tensor).view(-1) : tensor;
+}
+
 /// A tensor that does not own its memory.
 at::Tensor borrow(ConstBytes bytes);
 
@@ -46,7 +51,11 @@ class RowPool {
 /// A sparse gradient on any device, as rows in host memory.
 class SparseGradient {
  public:
-  SparseGradient(at::Tensor gradient, double scale);
+  SparseGradient(at::Tensor gradient, double scale)
+      : gradient_(std::move(gradient)), scale_(scale) {}
+
+  /// Call it first, and on the lane: it waits for the device.
+  void fetch();
 
   RowShape shape() const { return shape_; }
   const Rows& rows() const { return rows_; }
@@ -56,6 +65,7 @@ class SparseGradient {
 
  private:
   at::Tensor gradient_;
+  double scale_;
   at::Tensor numbers_;
   at::Tensor values_;
   RowShape shape_{};

@@ -32,6 +32,17 @@ GlooDevices default_devices();
 GlooPtr connect_gloo(const StorePtr& store, const std::string& prefix, int rank, int size,
                      GlooDevices devices, std::chrono::milliseconds timeout, int threads = 1);
 
+/// With equal parts. Later torches have renamed it.
+template <typename Group>
+c10::intrusive_ptr<c10d::Work> all_to_all(Group& group, at::Tensor in, at::Tensor out) {
+  std::vector<int64_t> equal;
+  if constexpr (requires { group.all_to_all_single(in, out, equal, equal); }) {
+    return group.all_to_all_single(in, out, equal, equal);
+  } else {
+    return group.alltoall_base(in, out, equal, equal);
+  }
+}
+
 /// A connection of its own to the same store, since a wait blocks all users of a connection.
 StorePtr own_connection(const StorePtr& store);
 

@@ -20,6 +20,16 @@ template struct Expose<&c10d::Reducer::comm_hook_>;
 
 namespace {
 
+// After torch 2.10 the constructor also wants a list of buckets' sizes.
+template <typename Reducer, typename... Arguments>
+std::shared_ptr<Reducer> construct(const Arguments&... arguments) {
+  if constexpr (std::is_constructible_v<Reducer, Arguments...>) {
+    return std::make_shared<Reducer>(arguments...);
+  } else {
+    return std::make_shared<Reducer>(arguments..., std::vector<int64_t>{});
+  }
+}
+
 struct Protected : c10d::Reducer {
   using Reducer::div_factor_;
   using Reducer::process_group_;
@@ -51,11 +61,10 @@ std::shared_ptr<c10d::Reducer> make_reducer(const ReducerOptions& options) {
   auto buckets = std::get<0>(
       c10d::compute_bucket_assignment_by_size(options.parameters, limits, options.is_sparse));
   std::ranges::reverse(buckets);
-  const auto reducer = std::make_shared<c10d::Reducer>(
+  const auto reducer = construct<c10d::Reducer>(
       options.parameters, buckets, options.group, options.is_sparse, options.bucket_bytes,
       options.find_unused_parameters, options.gradient_as_bucket_view, options.names, first_bytes,
-      /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false,
-      /*bucket_bytes_cap_list=*/std::vector<int64_t>{});
+      /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false);
   // The reducer crashes without a logger, yet refers to it only weakly. The logger owns the
   // reducer.
   const auto logger = std::make_shared<c10d::Logger>(reducer);

@@ -1,8 +1,16 @@
 #include "hooks/switching/far_follower.hpp"
 
 #include <sstream>
+#include <thread>
+
+#include "common/digest.hpp"
 
 namespace ddpd::switching {
+namespace {
+
+constexpr std::chrono::microseconds kRoundTrip{400};  // to the store, at most
+
+}  // namespace
 
 FarFollower::Word FarFollower::Word::decode(const std::string& text) {
   std::istringstream numbers(text);
@@ -36,9 +44,17 @@ std::optional<Generation> FarFollower::begin_step(uint64_t step, Agenda agenda) 
 
 // What a word has decided never changes, so one that was seen earlier can answer too.
 FarFollower::Word FarFollower::decide_up_to(uint64_t steps, Generation committed) {
-  while (true) {
+  for (uint64_t tries = 0;; ++tries) {
     Word word = Word::decode(seen_);
     if (is_member_ && word.decided >= steps) return word;
+    // All ranks join in one step, and only one wins each round. Without a pause, their tries would
+    // grow with the square of their number.
+    if (!is_member_ && tries > 1) {
+      const uint64_t window =
+          std::min<uint64_t>(uint64_t{1} << std::min<uint64_t>(tries, 20), ranks_);
+      std::this_thread::sleep_for(kRoundTrip * (digest_of(seen_, rank_) % window));
+      word = Word::decode(seen_ = store_(key_, seen_, seen_));
+    }
     if (word.decided < steps && is_member_ && word.members == ranks_ &&
         committed > (word.switches.empty() ? 0 : word.switches.back().generation))
       word.switches.push_back({committed, steps - 1});

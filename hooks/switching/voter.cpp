@@ -31,8 +31,8 @@ class Voter::Model {
           "started";
     } else if (has_stepped && !follower && !far_follower) {
       why = "has a process group with no store";
-    } else if (!facts.on_cpu && (wants_shm || catalog::entry_of(plan.hook).cpu_only)) {
-      why = "has its gradients on a GPU, and that hook needs them on the CPU";
+    } else if (!facts.on_cpu && wants_shm) {
+      why = "has its gradients on a GPU, and shared memory needs them on the CPU";
     } else if (wants_shm && facts.lacks_shared_memory) {
       why = "has ranks that cannot share memory";
     }

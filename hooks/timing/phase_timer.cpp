@@ -61,6 +61,12 @@ void PhaseTimer::bucket_ready() {
     backward_started(meter::Moment::kBackwardHasBegun);
 }
 
+void PhaseTimer::last_bucket_ready() {
+  if (!in_backward() || graph_task_ == get_current_graph_task_id()) return;
+  torch::autograd::Engine::get_default_engine().queue_callback(
+      [self = shared_from_this()] { self->note(meter::Moment::kBackwardComputed); });
+}
+
 // The engine runs its callbacks in order once the graph is done. Ours comes before the reducer's,
 // which waits for the buckets, and the one that ours adds comes after it.
 void PhaseTimer::backward_started(meter::Moment how) {

@@ -30,6 +30,8 @@ class PhaseTimer : public std::enable_shared_from_this<PhaseTimer> {
   void forward_ended(const std::vector<at::Tensor>& outputs);
   /// From the hook, for a backward pass that came by other outputs than those we know.
   void bucket_ready();
+  /// The reducer is about to wait when the current pass ends, which may be one within backward.
+  void last_bucket_ready();
 
  private:
   class OnBackward;

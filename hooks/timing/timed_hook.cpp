@@ -126,11 +126,6 @@ FuturePtr TimedHook::runHook(c10d::GradBucket& source) {
     graph_task_ = graph_task;
     phases_->bucket_ready();
     follow_switch(source.getBuffer());
-    if (!source.getBuffer().is_cpu()) {
-      warn_once(
-          "durations are taken on the host's clock, so on a GPU they cover launching the work, not "
-          "running it");
-    }
   }
 
   const auto flight =
@@ -151,9 +146,11 @@ FuturePtr TimedHook::runHook(c10d::GradBucket& source) {
     ddpd_wait_end();
     throw;
   }
+  // On a GPU, a callback that uses the future runs on a stream that has waited for its result.
   future->addCallback([flight](c10::ivalue::Future& done) { flight->land(done.hasError()); },
-                      /*uses_future=*/false);
+                      /*uses_future=*/!source.getBuffer().is_cpu());
   ddpd_wait_end();
+  if (source.isLast()) phases_->last_bucket_ready();
   if (graph_task == -1 && source.isLast()) end_step();
   return future;
 }

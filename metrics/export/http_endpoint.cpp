@@ -1,6 +1,5 @@
 #include "metrics/export/http_endpoint.hpp"
 
-#define CPPHTTPLIB_LISTEN_BACKLOG 512
 #include <httplib.h>
 
 #include <thread>
@@ -16,6 +15,7 @@ using httplib::Response;
 // A client that sends part of a request holds a thread until its timeout.
 constexpr size_t kMostThreads = 128;
 constexpr size_t kMostWaiting = 128;
+constexpr int kBacklog = 512;
 constexpr std::chrono::seconds kReadTimeout{2};
 constexpr std::chrono::seconds kWriteTimeout{5};
 
@@ -27,6 +27,16 @@ void configure_socket(int socket) {
   ::setsockopt(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, &silent_seconds, sizeof silent_seconds);
 }
 
+// An older cpp-httplib has only a pool of fixed size.
+template <typename Pool = httplib::ThreadPool>
+httplib::TaskQueue* new_pool() {
+  if constexpr (std::is_constructible_v<Pool, size_t, size_t, size_t>) {
+    return new Pool(1, kMostThreads, kMostWaiting);
+  } else {
+    return new Pool(kMostThreads / 4);
+  }
+}
+
 void route(httplib::Server& server, HttpEndpoint::Pages pages) {
   server.Get("/metrics", [metrics = std::move(pages.metrics)](const Request&, Response& response) {
     response.set_content(metrics(), "text/plain; version=0.0.4; charset=utf-8");
@@ -34,7 +44,7 @@ void route(httplib::Server& server, HttpEndpoint::Pages pages) {
   server.Get("/healthz",
              [healthy = std::move(pages.is_healthy)](const Request&, Response& response) {
                const bool ok = healthy();
-               response.status = ok ? httplib::OK_200 : httplib::ServiceUnavailable_503;
+               response.status = ok ? 200 : 503;
                response.set_content(ok ? "ok\n" : "the event loop is stuck\n", "text/plain");
              });
   server.Get("/", [](const Request&, Response& response) {
@@ -46,11 +56,12 @@ void route(httplib::Server& server, HttpEndpoint::Pages pages) {
 
 HttpEndpoint::HttpEndpoint(const Address& wanted, Pages pages)
     : server_(std::make_shared<httplib::Server>()), address_(wanted) {
-  server_->new_task_queue = [] { return new httplib::ThreadPool(1, kMostThreads, kMostWaiting); };
-  server_->set_socket_options(configure_socket)
+  server_->new_task_queue = new_pool<>;
+  const auto listening = std::make_shared<int>();
+  server_->set_socket_options([listening](int socket) { configure_socket(*listening = socket); })
       .set_tcp_nodelay(true)
       .set_keep_alive_max_count(1)
-      .set_keep_alive_timeout(kReadTimeout)
+      .set_keep_alive_timeout(kReadTimeout.count())
       .set_read_timeout(kReadTimeout)
       .set_write_timeout(kWriteTimeout)
       .set_payload_max_length(1024);
@@ -66,13 +77,17 @@ HttpEndpoint::HttpEndpoint(const Address& wanted, Pages pages)
     throw UsageError("metrics.listen: cannot listen on " + wanted.text() + ": \"" + wanted.host +
                      "\" is not an address of this host");
   }
+  ::listen(*listening, kBacklog);  // the library's own is 5
   std::packaged_task<void()> serve([server = server_] { server->listen_after_bind(); });
   stopped_ = serve.get_future();
   std::thread(std::move(serve)).detach();
 }
 
 HttpEndpoint::~HttpEndpoint() {
-  server_->wait_until_ready();
+  // Stopping it before it runs would do nothing.
+  while (!server_->is_running() &&
+         stopped_.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
+  }
   server_->stop();
   stopped_.wait_for(std::chrono::milliseconds(200));  // lets a scrape in flight finish
 }

@@ -32,9 +32,9 @@ int ddpd_push(const std::string& url, const std::map<std::string, std::string>& 
   prometheus::Gateway gateway(url, configure, "ddpd", group);
   const auto metrics = std::make_shared<Finished>(families);
   gateway.RegisterCollectable(metrics);
-  // Push() sends a POST, which would keep what only an earlier job of this name has exported.
-  int status = gateway.Delete();
-  if (status >= 0) status = gateway.Push();
+  // Despite the names, this is the PUT that replaces the group. Push() would keep what only an
+  // earlier job of this name has exported.
+  const int status = gateway.PushAdd();
   if (status < 0) problem = curl_easy_strerror(static_cast<CURLcode>(-status));
   return status;
 }

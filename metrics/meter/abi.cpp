@@ -1,37 +1,14 @@
 #include "metrics/meter/abi.h"
 
-#include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 
-#include "metrics/meter/meter.hpp"
-#include "metrics/meter/sequencer.hpp"
+#include "metrics/meter/process.hpp"
 #include "metrics/record/region.hpp"
 
 namespace ddpd::meter {
 namespace {
-
-struct Process {
-  Sequencer sequencer;
-  std::optional<Meter> meter;  // none without a daemon
-  std::map<std::string, int> names;
-  uint32_t models = 0;
-  std::atomic<uint64_t> buckets = 0;
-};
-
-// Never destroyed, since a hook's thread may outlive the statics.
-Process& process() {
-  static Process* const only = [] {
-    auto* made = new Process;
-    if (auto* progress = static_cast<region::Progress*>(ddpd_progress()))
-      made->meter.emplace(*progress, std::getenv(region::kPerBucketVariable) != nullptr);
-    const auto unlock = [] { process().sequencer.mutex().unlock(); };
-    ::pthread_atfork([] { process().sequencer.mutex().lock(); }, unlock, unlock);
-    return made;
-  }();
-  return *only;
-}
 
 template <typename Action>
 void post(Action action, Sequencer::Lane lane = Sequencer::kInOrder) {
@@ -69,6 +46,7 @@ uint32_t ddpd_model_open(const char* name, const char* group, char* label) {
 }
 
 void ddpd_model_close(uint32_t model) {
+  if (meter::process().owner != ::getpid()) return;  // a forked child only collects its garbage
   meter::post([model](Meter& meter, uint64_t /*at*/) { meter.close(model); });
 }
 

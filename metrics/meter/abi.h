@@ -12,6 +12,14 @@
 extern "C" {
 #endif
 
+/* From now on, times are those at which that device's current stream gets to each call. If they
+ * cannot be had, it warns. Only the first call counts. `type` is torch's name, such as "cuda". */
+void ddpd_use_device(const char* type, int index);
+
+/* A span by the device's clock. The first returns 0 and does nothing if there is no such clock. */
+int ddpd_device_span_start(const char* type, const char* key, const char* name);
+void ddpd_device_span_end(const char* type, const char* key);
+
 /* Returns the model's number, and puts its `model` label into the 128 bytes at `label`: `name`,
  * numbered if an earlier model had that. `group` names its ranks, and is the same on all. */
 uint32_t ddpd_model_open(const char* name, const char* group, char* label);
@@ -36,9 +44,11 @@ void ddpd_wait_end(void);
 /* Starts to show the daemon that this process is not frozen. A model or a wait does so too. */
 void ddpd_watch(void);
 
-/* Blocks until the daemon wants this process's stacks. If the caller has not come back a second
- * later, a thread that does nothing else gets `signal`, unless that is 0 or has another handler. */
+/* The first blocks until the daemon wants this process's stacks. Unless the second follows within a
+ * second, a thread that does nothing else gets `signal`, if that is not 0 and has kept its handler.
+ */
 void ddpd_await_stack_request(int signal);
+void ddpd_take_stack_request(void);
 
 #ifdef __cplusplus
 }

@@ -14,27 +14,28 @@ using region::Source;
 constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr size_t kMostBucketLabels = 64;  // later buckets share one, to leave series for the rest
 
+constexpr uint64_t kMostTurnsInARound = 8;
+
 constexpr uint64_t since(uint64_t from, uint64_t to) { return to - std::min(from, to); }
 
 }  // namespace
 
+// A model that is gone keeps its track for as long as there are others: a rank that has left its
+// loop too early is then still seen to be behind.
 void Meter::open(uint32_t number, std::string label, const std::string& group) {
-  Model& model = models_[number] = {.label = std::move(label)};
-  auto& tracks = progress_.tracks;
-  if (models_.size() == 1) {
-    for (region::Track& track : tracks) track.model = 0;  // an earlier process's
+  const uint64_t key = digest_of(label, digest_of(group)) | 1U;
+  Model& model = models_[number] = {.label = std::move(label), .key = key};
+  for (size_t tries = 0; tries < region::kMaxTracks && model.track == region::kMaxTracks; ++tries) {
+    const size_t track = tracks_used_++ % region::kMaxTracks;
+    if (std::ranges::none_of(models_,
+                             [track](const auto& other) { return other.second.track == track; }))
+      model.track = track;
   }
-  model.track = std::ranges::find_if(tracks, [](const auto& track) { return track.model == 0; }) -
-                tracks.begin();
   show_position(model);
-  if (model.track < tracks.size())
-    tracks[model.track].model = digest_of(model.label, digest_of(group)) | 1U;
 }
 
 void Meter::close(uint32_t number) {
-  const auto closed = models_.extract(number);
-  if (closed && closed.mapped().track < region::kMaxTracks)
-    progress_.tracks[closed.mapped().track].model = 0;
+  models_.erase(number);
   show_wait();
 }
 
@@ -46,6 +47,7 @@ void Meter::note(uint32_t number, Moment moment, uint64_t at) {
     case Moment::kForwardBegins:
       model.forward_began = at - waited_;
       // The last backward pass may have ended in an exception.
+      model.is_computed = false;
       if (std::exchange(model.idle_since, std::nullopt)) show_wait();
       break;
     case Moment::kForwardEnds:
@@ -59,11 +61,14 @@ void Meter::note(uint32_t number, Moment moment, uint64_t at) {
       model.backward_began = model.forward_ended;
       break;
     case Moment::kBackwardComputed:
+      model.is_computed = true;
       if (model.position.buckets == 0) break;
       model.idle_since = at;
       show_wait();
       break;
     case Moment::kBackwardEnds:
+      model.is_computed = false;
+      if (std::exchange(model.idle_since, std::nullopt)) show_wait();  // another will end the step
       if (const auto began = std::exchange(model.backward_began, std::nullopt))
         end_phase(model, region::kBackward, *began, at);
       if (is_step_over_) log_step(at);
@@ -77,7 +82,9 @@ void Meter::note(uint32_t number, Moment moment, uint64_t at) {
 // A wait on another thread is taken off in one piece, and may have begun before the phase.
 void Meter::end_phase(const Model& model, region::StepPart phase, uint64_t began, uint64_t at) {
   const uint64_t length = since(began, at - waited_);
-  step_[phase] += length;
+  // One backward pass may run through several models.
+  step_[phase] += since(std::max(began, phases_counted_until_), at - waited_);
+  phases_counted_until_ = at - waited_;
   Series(Family::kPhaseDuration,
          {model.label.c_str(), phase == region::kForward ? "forward" : "backward"})
       .observe(length);
@@ -94,6 +101,11 @@ void Meter::end_step(Model& model, uint64_t at) {
   show_position(model);
   show_wait();
   ddpd_note_progress();
+  model.is_computed = false;
+  // Where models take turns, as a GAN's do, a round of them is one step.
+  if (pacer_ != 0 && pacer_ != model.key && ++model.steps_unlogged <= kMostTurnsInARound) return;
+  pacer_ = model.key;
+  for (auto& [number, other] : models_) other.steps_unlogged = 0;
   is_step_over_ = true;
   if (!model.backward_began) log_step(at);
 }
@@ -122,6 +134,7 @@ void Meter::begin_bucket(uint32_t number, uint64_t bucket, std::string hook, uin
   flight = {number, model.label,   std::move(hook),          bytes, model.position.buckets++,
             at,     flight.landed, std::move(flight.landing)};
   ++model.in_flight;
+  if (model.is_computed && !model.idle_since) model.idle_since = at;  // a static graph's first step
   show_position(model);
   if (!flight.landed) return;
   record(flight, at, *flight.landed);
@@ -189,9 +202,11 @@ void Meter::count_wait(Source source, uint64_t from, uint64_t to) {
   Series(Family::kCommWait, {region::kSourceNames[static_cast<size_t>(source)]}).add(fresh);
 }
 
+// With its key each time, since another process of this worker may have used the track.
 void Meter::show_position(const Model& model) {
-  if (model.track < region::kMaxTracks)
-    progress_.tracks[model.track].position.store(model.position, kRelaxed);
+  if (model.track >= region::kMaxTracks) return;
+  progress_.tracks[model.track].position.store(model.position, kRelaxed);
+  progress_.tracks[model.track].model.store(model.key, kRelaxed);
 }
 
 void Meter::show_wait() {

@@ -50,6 +50,7 @@ class Meter {
   // Phases go by the busy clock, which stands still while the process waits.
   struct Model {
     std::string label;
+    uint64_t key = 0;
     uint16_t track = region::kMaxTracks;
     region::Position position;
     uint64_t forward_began = 0;
@@ -59,6 +60,8 @@ class Meter {
     uint64_t last_landed = 0;
     uint64_t last_step_ended = 0;
     size_t in_flight = 0;
+    uint64_t steps_unlogged = 0;
+    bool is_computed = false;
   };
   struct Flight {
     uint32_t model = 0;
@@ -84,6 +87,7 @@ class Meter {
   std::map<uint32_t, Model> models_;
   std::unordered_map<uint64_t, Flight> flights_;
   uint64_t last_bucket_ = 0;
+  size_t tracks_used_ = 0;
 
   size_t wait_depth_ = 0;
   region::Wait outermost_;
@@ -93,6 +97,8 @@ class Meter {
   uint64_t waited_ = 0;
 
   std::array<uint64_t, region::kStepParts> step_{};
+  uint64_t pacer_ = 0;  // the key of the model whose reductions end the logged steps
+  uint64_t phases_counted_until_ = 0;
   uint64_t step_began_ = 0;
   bool is_step_over_ = false;  // but for the end of its backward pass
 };

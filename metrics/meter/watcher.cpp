@@ -22,7 +22,7 @@ struct StackRequests {
   StackRequests() { ::sem_init(&wanted, 0, 0); }
 
   sem_t wanted{};
-  std::atomic<bool> is_awaited = false;
+  std::atomic<bool> is_unanswered = false;
   std::atomic<int> signal = 0;
   std::atomic<void (*)(int)> handler = nullptr;
 };
@@ -54,9 +54,9 @@ void raise_here(int signal) {
   for (int patience = 0;; std::this_thread::sleep_for(kBeat)) {
     ++progress.beats;
     if (const uint32_t wanted = progress.stacks_wanted; std::exchange(seen, wanted) != wanted) {
-      if (requests().is_awaited.exchange(false)) ::sem_post(&requests().wanted);
+      if (!requests().is_unanswered.exchange(true)) ::sem_post(&requests().wanted);
       patience = kBeatsToAnswer;
-    } else if (patience > 0 && --patience == 0 && !requests().is_awaited) {
+    } else if (patience > 0 && --patience == 0 && requests().is_unanswered) {
       raise_here(requests().signal);
     }
   }
@@ -96,7 +96,8 @@ void ddpd_await_stack_request(int signal) {
   auto& requests = ddpd::meter::requests();
   if (requests.handler == nullptr) requests.handler = ddpd::meter::handler_of(signal);
   requests.signal = signal;
-  requests.is_awaited = true;
   while (::sem_wait(&requests.wanted) != 0) {
   }
 }
+
+void ddpd_take_stack_request() { ddpd::meter::requests().is_unanswered = false; }

@@ -33,6 +33,7 @@ enum Milestone : uint32_t {
   kModelWrapped = 2,
   kStoodAside = 4,
   kServing = 8,  // a parameter server takes connections
+  kThin = 16,    // its torch has no native hooks
 };
 
 struct Identity {

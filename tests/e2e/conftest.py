@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -24,7 +25,12 @@ def pytest_runtest_makereport(item):
     return report
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    slow = Path(__file__).with_name("slow.txt").read_text().splitlines()
+    for item in items:
+        if any(line in item.nodeid for line in slow):
+            item.add_marker(pytest.mark.slow)
     if not config.getoption("--long"):
         items[:] = [item for item in items if not item.get_closest_marker("long")]
 

@@ -179,7 +179,7 @@ class RunFolder:
 class Daemon:
     """A ddpd process, with its console in files."""
 
-    def __init__(self, command, file, keys, prefix=(), env=None, **options):
+    def __init__(self, command, file, keys, prefix=(), env=None, program=DDPD, **options):
         self.file = file
         self.folder = folder = file.parent
         folder.mkdir(parents=True, exist_ok=True)
@@ -190,7 +190,7 @@ class Daemon:
         with open(folder / "out", "wb") as out, open(folder / "err", "wb") as err:
             defaults = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
             options = defaults | {"env": env, "start_new_session": True} | options
-            self.process = subprocess.Popen([*prefix, DDPD, command, file], **options)
+            self.process = subprocess.Popen([*prefix, program, command, file], **options)
 
     def edit(self, **keys):
         """JSON is YAML too."""

@@ -39,15 +39,15 @@ class Prometheus:
     def values(self, expression):
         return [value for _, value in self.query(expression)]
 
-    def wait_for(self, expression):
-        """Returns the time at which it had data."""
+    def wait_for(self, expression, ago=0):
+        """Returns the time at which it had data. A scrape under way may yet change the present."""
 
         def has_data():
             time.sleep(0.1)
-            return self.query(expression)
+            at = time.time() - ago
+            return self.query(expression, at) and at
 
-        wait_for(has_data, expression, DEADLINE)
-        return time.time()
+        return wait_for(has_data, expression, DEADLINE)
 
     def freeze(self):
         """Ends scraping and rules, which would take the processor from queries of the past."""

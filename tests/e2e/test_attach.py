@@ -1,13 +1,12 @@
 """How ddpd gets into a script that knows nothing of it."""
 
 import json
-import shutil
 import subprocess
 import sys
 
 import pytest
 
-from harness import BUILD, DDPD, EXAMPLES, Run, python, script, shell, user_environment, wait_for
+from harness import BUILD, EXAMPLES, python, script, shell, user_environment, wait_for
 
 SHOW_START = """
 import json, sys
@@ -89,24 +88,6 @@ def test_ddpd_stands_aside_loudly_for_the_python_reducer(start):
     run = start(script("python_reducer.py"), workers=2).wait()
     assert "they are not timed: torch.compile's Python reducer" in run.log(0)
     assert "could not attach" in run.stderr
-
-
-def test_hooks_that_were_built_for_another_torch_are_never_loaded(tmp_path):
-    shutil.copytree(BUILD / "lib", tmp_path / "lib")
-    (tmp_path / "bin").mkdir()
-    copy = shutil.copy(DDPD, tmp_path / "bin")
-    package = tmp_path / "lib" / "ddpd" / "python" / "ddpd"
-    (package / "_build.py").write_text("TORCH_FOLDER = '/opt/torch'\nTORCH_VERSION = '2.0.0'")
-
-    for hook, code, message in (
-        ("allreduce", 0, "not timed"),
-        ("int8", 1, "cannot apply hook int8"),
-    ):
-        run = Run(tmp_path, {"command": script("counted.py"), "hook": hook}, executable=copy)
-        try:
-            assert f"{message}: ddpd's hooks were built for torch 2.0.0" in run.wait(code).stderr
-        finally:
-            run.close()
 
 
 def test_the_package_does_nothing_without_a_daemon():

@@ -41,7 +41,7 @@ def test_a_bad_job_exits_2_before_anything_starts(tmp_path, command):
     ("arguments", "message"),
     [
         ([], "SUBCOMMANDS"),
-        (["run"], "JOB.yaml is required"),
+        (["run"], "SCRIPT is required"),
         (["rnu"], "rnu"),
         (["check", "absent.yaml"], "cannot read absent.yaml: No such file"),
         (["check", "/dev/zero"], "the limit is 1 MiB"),

@@ -1,4 +1,4 @@
-"""The dashboards and rules, by schema and against a real Prometheus. Nothing is rendered."""
+"""The dashboards and rules, against a real Prometheus."""
 
 import contextlib
 import http.server
@@ -8,258 +8,27 @@ import math
 import os
 import re
 import signal
-import subprocess
-import sys
 import threading
 import time
 import urllib.parse
 from types import SimpleNamespace
 
 import pytest
-import yaml
-from grafana_foundation_sdk.cog.encoder import JSONEncoder
-from grafana_foundation_sdk.cog.plugins import register_default_plugins
-from grafana_foundation_sdk.models import units
-from grafana_foundation_sdk.models.dashboard import Dashboard
 
-from harness import DEADLINE, ROOT, Service, require, script, shell
-from prometheus import prometheus
-
-FOLDER = ROOT / "dashboards"
-RULES = FOLDER / "prometheus"
-BOARDS = {file.stem: json.loads(file.read_text()) for file in sorted(FOLDER.glob("json/*.json"))}
-each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
-
-ODD = 'a "b" \'c\'\n.*(d|e)\\ <script>/../&,rank="7"}é'
-PLAIN = "plain"
-
-
-def load(name):
-    return yaml.safe_load((FOLDER / name).read_text())
-
-
-def panels(board):
-    """With those of folded rows, and without the rows."""
-    nested = (p.get("panels", []) if p["type"] == "row" else [p] for p in board["panels"])
-    return list(itertools.chain(*nested))
-
-
-def panel(board, title):
-    (found,) = (p for p in panels(BOARDS[board]) if p["title"] == title)
-    return found
-
-
-def rules():
-    groups = load("prometheus/recording.yml")["groups"] + load("prometheus/alerts.yml")["groups"]
-    return [rule for group in groups for rule in group["rules"]]
-
-
-def links(panel):
-    settings = (s for o in panel["fieldConfig"].get("overrides", []) for s in o["properties"])
-    return [link["url"] for s in settings if s["id"] == "links" for link in s["value"]]
-
-
-class Viewer:
-    """Sends a dashboard's queries as Grafana does, for the time from `start` to `end`."""
-
-    def __init__(self, server, start, end, **chosen):
-        self.server, self.start, self.end, self.chosen = server, start, end, chosen
-
-    def fill(self, text):
-        def formatted(match):
-            name, form = match.groups()
-            if name not in self.chosen:
-                variables = (v for b in BOARDS.values() for v in b["templating"]["list"])
-                return next(v["allValue"] for v in variables if v["name"] == name)
-            if form == "percentencode":
-                return urllib.parse.quote(self.chosen[name], safe="")
-            assert form == "regex"
-            values = self.chosen[name]
-            values = [values] if isinstance(values, str) else values
-            escaped = [re.sub(r"[][\\^$*+?.()|{}/]", r"\\\g<0>", value) for value in values]
-            return escaped[0] if len(escaped) == 1 else f"({'|'.join(escaped)})"
-
-        text = text.replace("$__range", f"{math.ceil(self.end - self.start)}s")
-        text = text.replace("$__rate_interval", "4s").replace("$__interval", "500ms")
-        return re.sub(r"\$\{([\w.]+):(\w+)\}", formatted, text)
-
-    def graph(self, expression):
-        return self.server.query_range(self.fill(expression), self.start, self.end, 0.5)
-
-    def ask(self, target):
-        if target["range"]:
-            return self.graph(target["expr"])
-        return [(k, [v]) for k, v in self.server.query(self.fill(target["expr"]), self.end)]
-
-    def lines(self, board, title):
-        """Each legend's last value."""
-        return {
-            re.sub(r"\{\{(\w+)\}\}", lambda m, k=labels: k[m[1]], t.get("legendFormat", "")): v[-1]
-            for t in panel(board, title)["targets"]
-            for labels, v in self.ask(t)
-        }
-
-    def figure(self, board, title):
-        (value,) = self.lines(board, title).values()
-        return value
-
-    def table(self, shown, key):
-        """The rows by their label `key`, with the columns' titles."""
-        options = shown["transformations"][-1]["options"]
-        rows = {}
-        for target in shown["targets"]:
-            field = f"Value #{target['refId']}" if len(shown["targets"]) > 1 else "Value"
-            for labels, (value,) in self.ask(target):
-                cells = (labels | {field: value}).items()
-                rows.setdefault(labels[key], {}).update(
-                    (options["renameByName"][k], v) for k, v in cells if k in options["indexByName"]
-                )
-        return rows
-
-    def options(self, variable):
-        span = {"start": self.start, "end": self.end}
-        query = self.fill(variable["query"])
-        if asked := re.fullmatch(r"label_values\((.+), (\w+)\)", query):
-            return set(self.server.api(f"label/{asked[2]}/values", {"match[]": asked[1]} | span))
-        found = self.server.api("series", {"match[]": query} | span)
-        texts = (",".join(f'{k}="{v}"' for k, v in labels.items()) for labels in found)
-        return {re.search(variable["regex"].strip("/"), text)[1] for text in texts}
-
-
-def shipped_configuration(discovery, service, scrapes, evaluations):
-    """With other addresses, and faster."""
-    configuration = load("prometheus/prometheus.yml")
-    configuration["global"] = {"scrape_interval": scrapes, "evaluation_interval": evaluations}
-    configuration["rule_files"] = [str(RULES / name) for name in configuration["rule_files"]]
-    runs, services = configuration["scrape_configs"]
-    runs["file_sd_configs"][0]["files"] = [f"{discovery}/*.json"]
-    services["static_configs"][0]["targets"] = [service]
-    return configuration
-
-
-# The files themselves
-
-
-def test_the_committed_json_is_the_generators(tmp_path):
-    subprocess.run([sys.executable, "-m", "dashboards.generator", tmp_path], cwd=ROOT, check=True)
-    made, committed = (
-        {file.name: file.read_text() for file in folder.iterdir()}
-        for folder in (tmp_path, FOLDER / "json")
-    )
-    assert made == committed, "run: ./dev exec python -m dashboards.generator"
-
-
-@each_board
-def test_grafanas_models_keep_all_of_a_dashboard(board):
-    register_default_plugins()
-    kept = json.loads(JSONEncoder().encode(Dashboard.from_json(board)))
-    for control in kept["links"] + kept["annotations"]["list"]:
-        del control["placement"]  # which the models always add
-    assert kept == board
-
-
-@each_board
-def test_panels_have_their_own_ids_and_places(board):
-    everything = panels(board) + [p for p in board["panels"] if p["type"] == "row"]
-    assert len({p["id"] for p in everything}) == len(everything)
-    cells = [
-        (x, y)
-        for place in (p["gridPos"] for p in everything)
-        for x in range(place["x"], place["x"] + place["w"])
-        for y in range(place["y"], place["y"] + place["h"])
-    ]
-    assert sorted(cells) == list(itertools.product(range(24), range(len(cells) // 24)))
-
-
-@each_board
-def test_panels_have_units_descriptions_and_the_chosen_data_source(board):
-    known = {unit for name, unit in vars(units).items() if name[0].isupper()}
-    for shown in panels(board):
-        assert shown["description"].endswith(".")
-        assert shown["fieldConfig"]["defaults"]["unit"] in known
-        assert len({target["refId"] for target in shown["targets"]}) == len(shown["targets"]) > 0
-        for user in (shown, *shown["targets"], *board["annotations"]["list"]):
-            assert user["datasource"] == {"type": "prometheus", "uid": "${datasource}"}
-
-
-@each_board
-def test_variables_are_used_only_where_they_stay_text(board):
-    names = [variable["name"] for variable in board["templating"]["list"]]
-    assert names in (["datasource", "jobs"], ["datasource", "job", "rank"])
-    chosen = "|".join(names[1:])
-    safe = (
-        rf"=~`\$\{{({chosen}):regex\}}`|=\$\{{(datasource|{chosen}|__value.raw):percentencode\}}"
-        r'|"\$\{datasource\}"|\$\{__url_time_range\}|\$(__range|__rate_interval|__interval|__all|1)\b'
-    )
-    assert "$" not in re.sub(safe, "", json.dumps(board))
-
-
-@each_board
-def test_links_lead_to_the_other_dashboards(board):
-    (others,) = board["links"]
-    assert all(others["tags"] == other["tags"] for other in BOARDS.values())
-    urls = [url for shown in panels(board) for url in links(shown)]
-    assert urls
-    urls += [rule["annotations"]["dashboard"] for rule in rules() if "alert" in rule]
-    for url in urls:
-        (goal,) = (b for b in BOARDS.values() if b["uid"] == re.search(r"/d/([\w-]+)", url)[1])
-        assert set(re.findall(r"var-(\w+)", url)) <= {v["name"] for v in goal["templating"]["list"]}
-
-
-def test_no_query_needs_what_prometheus_3_changed():
-    """It rewrites le="1" as "1.0", and leaves the left end out of a subquery's range."""
-    queries = [t["expr"] for b in BOARDS.values() for p in panels(b) for t in p["targets"]]
-    queries += [rule["expr"] for rule in rules()]
-    assert [query for query in queries if re.search(r"\ble *[=!]|\[\$?\w+:\w*\]", query)] == []
-
-
-def test_compose_and_provisioning_agree_and_stay_on_loopback():
-    services = load("compose.yaml")["services"]
-    mounts = {}
-    for service in services.values():
-        assert re.fullmatch(r"\w+/\w+:v?[\d.]+", service["image"])
-        assert service["network_mode"] == "host"
-        for volume in service["volumes"]:
-            source, target = re.fullmatch(r"(.+):(/[^:]+)(?::ro)?", volume).groups()
-            assert not source.startswith("./") or (FOLDER / source).is_dir()
-            mounts[target] = source
-    configuration = load("prometheus/prometheus.yml")
-    (pattern,) = configuration["scrape_configs"][0]["file_sd_configs"][0]["files"]
-    assert mounts[os.path.dirname(pattern)].startswith("${DDPD_DISCOVERY_DIR")
-    (provider,) = load("provisioning/dashboards/ddpd.yml")["providers"]
-    assert mounts[provider["options"]["path"]] == "./json"
-    (source,) = load("provisioning/datasources/ddpd.yml")["datasources"]
-    assert source["jsonData"]["timeInterval"] == configuration["global"]["scrape_interval"]
-    assert source["url"] == "http://127.0.0.1:9090"
-    assert "--web.listen-address=127.0.0.1:9090" in services["prometheus"]["command"]
-    assert services["grafana"]["environment"]["GF_SERVER_HTTP_ADDR"] == "127.0.0.1"
-
-
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        "check config prometheus.yml",
-        "check rules recording.yml alerts.yml",
-        "test rules recording_test.yml alerts_test.yml",
-    ],
+from grafana import (
+    BOARDS,
+    ODD,
+    PLAIN,
+    Viewer,
+    each_board,
+    links,
+    panel,
+    panels,
+    rules,
+    shipped_configuration,
 )
-def test_promtool_passes(arguments):
-    require("promtool")
-    command = ["promtool", *arguments.split()]
-    result = subprocess.run(command, cwd=RULES, capture_output=True, text=True, timeout=DEADLINE)
-    assert result.returncode == 0, result.stdout + result.stderr
-
-
-def test_each_alert_has_advice_a_line_in_the_manual_and_a_test_either_way():
-    tests = load("prometheus/alerts_test.yml")["tests"]
-    cases = {(c["alertname"], "exp_alerts" in c) for t in tests for c in t["alert_rule_test"]}
-    alerts = {rule["alert"]: rule for rule in rules() if "alert" in rule}
-    assert cases == set(itertools.product(alerts, (True, False)))
-    manual = (ROOT / "docs" / "grafana.md").read_text()
-    for name, rule in alerts.items():
-        assert rule["annotations"].keys() == {"summary", "action", "dashboard"}
-        assert f"`{name}`" in manual
-
+from harness import Service, require, script, shell
+from prometheus import prometheus
 
 # Real jobs
 
@@ -526,6 +295,8 @@ def test_512_ranks_on_64_nodes_make_few_lines_and_one_job(tmp_path):
         end = server.wait_for(
             'count_over_time(rank:ddpd_hook_duration_seconds:p99_2m{rank="0"}[1m]) >= 3'
             " and on () count_over_time(straggler:ddpd_excess:ratio2m[1m]) >= 3"
+            " and on () ddpd_job_restarts_total",
+            ago=1.5,
         )
         server.freeze()
         view = Viewer(server, start, end, job="crowd")

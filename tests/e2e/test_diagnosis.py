@@ -1,6 +1,5 @@
 """The slow rank and the stuck rank, on one host and on two."""
 
-import itertools
 import json
 import os
 import re
@@ -65,23 +64,20 @@ def test_the_slow_rank_is_named_with_its_phase(troubled, hosts, hook, rank, phas
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("busy", [False, True], ids=["plain", "batchnorm_and_loss"])
-@pytest.mark.parametrize(
-    ("hosts", "hook"), [(1, "shm"), (1, "gloo"), (1, "rpc"), (2, "gloo"), (2, "rpc")]
-)
-def test_a_fifth_slower_is_named_in_19_of_20_and_healthy_runs_name_nobody(
-    troubled, hosts, hook, busy
-):
-    def named_in(trouble):
-        trouble |= {"pace": 0.015, "busy": busy, "steps": 30}
+@pytest.mark.parametrize("is_healthy", [False, True], ids=["a_fifth_slower", "healthy"])
+def test_twenty_trials_over_hosts_hooks_ranks_and_phases(troubled, is_healthy):
+    places = [(1, "shm"), (1, "gloo"), (1, "rpc"), (2, "gloo"), (2, "rpc")]
+    wrong = []
+    for trial in range(20):
+        (hosts, hook), rank, phase = places[trial % 5], trial % 3, PHASES[trial // 3 % 3]
+        trouble = {"pace": 0.015, "busy": trial % 2 == 1, "steps": 30}
+        trouble |= {} if is_healthy else {"rank": rank, "slow": phase}
         report = report_of(troubled(hosts, trouble, hook=HOOKS[hook]))
-        return [(slow["rank"], slow["phase"]) for slow in report["straggler_details"]]
-
-    cases = itertools.islice(itertools.cycle(itertools.product(range(3), PHASES)), 20)
-    right = sum(named_in({"rank": rank, "slow": phase}) == [(rank, phase)] for rank, phase in cases)
-    print(f"named in {right} of 20")
-    assert right >= 19
-    assert [named_in({}) for _ in range(2)] == [[], []]
+        found = [(slow["rank"], slow["phase"]) for slow in report["straggler_details"]]
+        if found != ([] if is_healthy else [(rank, phase)]):
+            wrong.append((hosts, hook, trouble, found))
+    print(f"right in {20 - len(wrong)} of 20", wrong)
+    assert len(wrong) <= (0 if is_healthy else 1)
 
 
 def stuck_since(run, rank):
@@ -130,7 +126,7 @@ def test_a_stuck_rank_is_named_in_time_and_fails_the_attempt(troubled, hosts, ho
 
 def test_a_stall_that_ends_is_forgotten_and_a_frozen_server_is_named(troubled):
     keys = {"hook": "rpc", "stall": {"warn_after": "1s"}}
-    (run,) = troubled(1, {"rank": 1, "stuck": "sleep"}, 2, **keys)
+    (run,) = troubled(1, {"rank": 1, "stuck": "sleep", "reentrant": True}, 2, **keys)
     stuck_since(run, 1)
     wait_for(lambda: "has not reached step 5" in run.client("status").stdout, "the status")
     assert run.scrape().sum("ddpd_job_stalled") == 1

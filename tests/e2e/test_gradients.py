@@ -34,7 +34,7 @@ SCENARIOS = [
 TO_ROUNDING = {"sparse", "join_with_sparse", "bucket_views"}
 
 
-@pytest.fixture(scope="module", params=[2, 3])
+@pytest.fixture(scope="module", params=[pytest.param(2, marks=pytest.mark.slow), 3])
 def ranks(request):
     return request.param
 

@@ -8,6 +8,8 @@ import torch
 from every_hook import HOOKS, LOSS, SENDING, assert_near, ops_of, plain_gradients
 from harness import script
 
+SLOW = pytest.mark.slow
+
 
 class Suite:
     def __init__(self, ranks, start, folder):
@@ -19,7 +21,9 @@ class Suite:
         self.results = [torch.load(run.folder / f"gradients-{r}.pt") for r in range(ranks)]
 
 
-@pytest.fixture(scope="module", params=[1, 2, 3])
+@pytest.fixture(
+    scope="module", params=[pytest.param(1, marks=SLOW), 2, pytest.param(3, marks=SLOW)]
+)
 def suite(request, start_shared, tmp_path_factory):
     return Suite(request.param, start_shared, tmp_path_factory.mktemp("torchrun"))
 

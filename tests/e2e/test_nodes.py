@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -142,6 +143,7 @@ def test_the_job_outlives_its_stores_process_and_junk_in_the_store(start_node, t
     assert not nodes[0].events("attempt_failed")
     courier.kill()
     variables_of(nodes[0], range(2), 1)
+    assert cause_of(nodes[0]) == ("node_lost", 0, "gpu01")
     (tmp_path / "go").touch()
     wait_all(nodes)
 
@@ -154,6 +156,28 @@ def test_a_stop_on_any_node_stops_all_and_uses_no_restart(start_node, asked):
     wait_all(nodes, 128 + signal.SIGINT)
     assert [nodes[0].log(rank) for rank in range(2)] == ["ready\nSIGINT\nsaved\n"] * 2
     assert (nodes[0].report["attempts"], nodes[0].report["root_cause"]) == (1, None)
+
+
+def test_a_job_that_is_suspended_as_a_whole_loses_no_node(start_node, tmp_path):
+    nodes = [start_node(n, IDLER, 1, QUICK) for n in (0, 1)]
+    variables_of(nodes[0], range(2))
+    processes = [p for node in nodes for p in (node.process, *node.descendants())]
+    for number in (signal.SIGSTOP, signal.SIGCONT):
+        for process in processes:
+            process.send_signal(number)
+        time.sleep(2.5)  # longer than lost_after
+    (tmp_path / "go").touch()
+    wait_all(nodes)
+
+
+def test_a_warning_that_comes_before_the_nodes_have_met_is_kept(start_node):
+    handle = "trap 'echo warned' USR1; ddpd-trainer --steps 2 --batch 2 && sleep 1"
+    first = start_node(0, ["bash", "-c", handle])
+    assert first.address
+    first.process.send_signal(signal.SIGUSR1)
+    wait_for(lambda: "after their first step" in first.stderr, "the signal")
+    wait_all([first, start_node(1, ["bash", "-c", handle])])
+    assert [first.log(rank).count("warned") for rank in (0, 1)] == [1, 0]
 
 
 def test_a_rendezvous_that_times_out_names_who_is_missing(start_node):

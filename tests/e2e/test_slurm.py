@@ -187,6 +187,15 @@ def test_each_signal_reaches_each_worker_once(srun, slurm, layout):
     assert (report["exit_code"], report["attempts"], report["root_cause"]) == (143, 1, None)
 
 
+def test_a_stop_that_only_the_tasks_get_reaches_each_worker_once(srun, slurm):
+    run = srun("task_per_node", script("signals.py"), stop_grace="3s")
+    run.wait_for_log("ready", range(4))
+    for node in (0, 1):
+        slurm.processes(node, "ddpd")[0].terminate()
+    run.wait(143)
+    assert {run.log(rank) for rank in range(4)} == {"ready\nSIGTERM\nsaved\n"}
+
+
 def submit(slurm, folder, example, *arguments):
     shutil.copytree(SBATCH_EXAMPLES, folder, dirs_exist_ok=True)
     sbatch = ["sbatch", "--parsable", "--gpus-per-node=0", "--output=out", "--open-mode=append"]

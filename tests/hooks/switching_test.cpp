@@ -96,7 +96,7 @@ TEST_F(Switching, HooksThatCannotRunThereAreObjectedTo) {
   a.facts.lacks_shared_memory = true;
   EXPECT_THAT(objection_to({"fp16", {{"transport", "shm"}}}), HasSubstr("cannot share memory"));
   a.facts.on_cpu = false;
-  EXPECT_THAT(objection_to({"int8"}), HasSubstr("on a GPU"));
+  EXPECT_THAT(objection_to({"int8", {{"transport", "shm"}}}), HasSubstr("on a GPU"));
   EXPECT_EQ(objection_to({"fp16"}), "");
 }
 

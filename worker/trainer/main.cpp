@@ -42,6 +42,9 @@ void train(const Settings& settings) {
   const int64_t seed = (settings.numbers.at("--seed") * world_size) + rank;
   at::manual_seed(seed);
   Workload workload = settings.workload == "dense" ? dense_workload() : sparse_workload();
+  const c10::Device device = local_device();
+  const c10::DeviceGuard on_device(device);
+  workload.model->to(device);
   DistributedDataParallel model(workload.model, {.name = settings.workload});
   at::Generator random = at::detail::createCPUGenerator(1000 + seed);
 
@@ -50,7 +53,8 @@ void train(const Settings& settings) {
     const Batch batch = workload.draw(settings.numbers.at("--batch"), random);
     record_end("data", step);
 
-    const at::Tensor loss = at::cross_entropy_loss(model.forward(batch.inputs), batch.labels);
+    const at::Tensor loss =
+        at::cross_entropy_loss(model.forward(batch.inputs.to(device)), batch.labels.to(device));
     loss.backward();
     for (const at::Tensor& parameter : model.parameters()) {
       parameter.detach().add_(parameter.grad(), -workload.learning_rate);
@@ -64,7 +68,8 @@ void train(const Settings& settings) {
   const at::NoGradGuard no_grad;
   workload.model->eval();
   const Batch unseen = workload.draw(2000, random);
-  const at::Tensor correct = model.forward(unseen.inputs).argmax(1).eq(unseen.labels);
+  const at::Tensor correct =
+      model.forward(unseen.inputs.to(device)).argmax(1).eq(unseen.labels.to(device));
   double checksum = 0;
   for (const at::Tensor& parameter : model.parameters())
     checksum += parameter.sum(at::kDouble).item<double>();

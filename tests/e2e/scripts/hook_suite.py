@@ -30,7 +30,7 @@ class Probe(nn.Module):
         super().__init__()
         self.dense = nn.ParameterList(torch.zeros(s, dtype=t) for t in dtypes for s in shapes)
         # Gloo cannot add sparse float16, so plain DDP and the stock hook get that table dense.
-        native = os.environ.get("DDPD_HOOK", "python") != "python"
+        native = os.environ.get("DDPD_HOOK", "python") != "python" and "THIN" not in os.environ
         self.sparse = nn.ModuleList(
             nn.Embedding(50, 5, sparse=native or t != torch.half, dtype=t) for t in dtypes
         )

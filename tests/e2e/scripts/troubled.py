@@ -12,13 +12,17 @@ import torch
 import torch.distributed as dist
 from common import named
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 trouble = json.loads(sys.argv[1])
 dist.init_process_group("gloo")
 is_at_fault = dist.get_rank() == trouble.get("rank")
-width = trouble.get("width", 8)
+width = 8
 layers = [nn.Linear(width, width) for _ in range(3)]
 module = named("Net", *layers, nn.BatchNorm1d(width) if trouble.get("busy") else nn.Tanh())
+if trouble.get("reentrant"):
+    inner = module.forward
+    module.forward = lambda x: checkpoint(inner, x.requires_grad_(), use_reentrant=True)
 model = nn.parallel.DistributedDataParallel(module, bucket_cap_mb=width * width / 2**18)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 busy_seconds = trouble.get("pace", 0) * 3
@@ -44,22 +48,6 @@ def get_stuck(how):
         stuck_here()
 
 
-def measure_busy_time():
-    """Of a step with no communication, the same on all ranks."""
-    times = []
-    for _ in range(9):
-        started = time.perf_counter()
-        with model.no_sync():
-            model(torch.randn(64, width)).square().mean().backward()
-        torch.optim.SGD(model.parameters(), lr=0).step()
-        times.append(time.perf_counter() - started)
-    mean = torch.tensor(sorted(times)[4] / dist.get_world_size())
-    dist.all_reduce(mean)
-    return mean.item()
-
-
-if not busy_seconds and "slow" in trouble:
-    busy_seconds = measure_busy_time()
 layers[0].register_forward_hook(lambda *_: spend("forward"))
 layers[0].weight.register_hook(lambda _: spend("backward"))
 if trouble.get("listener") and dist.get_rank() == 0:

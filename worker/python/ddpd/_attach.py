@@ -7,22 +7,20 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import itertools
 import sys
 import weakref
 from collections.abc import Callable
 from types import ModuleType, TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from ddpd import _hooks, _meter, _recorder, _rendezvous, _stacks, _waits
 
-if TYPE_CHECKING:
-    from ddpd._native import PhaseTimer
-
-_timers: dict[int, PhaseTimer] = {}  # by id() of the model
+_timers: dict[int, _hooks.Timer] = {}  # by id() of the model
 _in_forward: list[Callable[..., Any]] = []
 
 
@@ -71,6 +69,9 @@ def _hide_from_dynamo() -> None:
     """torch.compile passes over DDP's own methods, and must treat their wrappers alike."""
     from torch._dynamo.eval_frame import skip_code
 
+    thin = sys.modules.get("ddpd._thin")
+    if thin is not None:
+        _in_forward.extend(filter(inspect.isfunction, vars(thin.TimedHook).values()))
     for function in (*_in_forward, *_waits.wrappers, _tensors_in, _waits.note_training_thread):
         skip_code(function.__code__)
     _in_forward.clear()

@@ -6,17 +6,18 @@ import functools
 import os
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 import torch.distributed as dist
 
-from ddpd import _build, _recorder
+from ddpd import _meter, _natives, _recorder, _waits
 
 if TYPE_CHECKING:
     from torch._C._distributed_c10d import BuiltinCommHookType, Reducer
 
-    from ddpd._native import PhaseTimer
+    from ddpd._thin import TimedHook
 
 # These do more than average: they cast for mixed precision, or step the optimizer.
 _MODULES_OF_DDP_HOOKS = {
@@ -24,27 +25,39 @@ _MODULES_OF_DDP_HOOKS = {
     for name in ("ddp_zero_hook", "mixed_precision_hooks", "optimizer_overlap_hooks")
 }
 
-_groups: dict[int, dist.ProcessGroup] = {}  # by id() of each reducer that has ddpd's hook
+# By id() of each reducer that has ddpd's hook.
+_groups: dict[int, dist.ProcessGroup] = {}
+_thin_hooks: dict[int, TimedHook] = {}
 _prepared: dict[int, tuple[dict[str, str], object, Callable[..., Any]]] = {}  # for a live switch
 _torch_register: Callable[..., None]
 
 
-def attach(model: Any) -> PhaseTimer | None:
-    """Returns None, after saying why, if the model has to run as plain DDP."""
-    reason = _obstacle(model)
-    if reason is not None:
-        stand_aside(reason)
-        return None
-    from ddpd import _native
+class Timer(Protocol):
+    number: int
 
+    def forward_started(self) -> None: ...
+    def forward_ended(self, outputs: list[torch.Tensor]) -> None: ...
+
+
+def attach(model: Any) -> Timer | None:
+    """Returns None, after saying why, if the model has to run as plain DDP."""
+    if getattr(model, "_use_python_reducer", False):
+        stand_aside("torch.compile's Python reducer has no buckets")
+        return None
     reducer = model.reducer
     name = type(getattr(model.module, "_orig_mod", model.module)).__name__
     # Only some ranks may make a copy, which must not shift the numbers of later models.
-    is_copy = "_comm_hooks" in vars(model)
-    _support_switching()
-    timer = _native.install(reducer, f"{name}_copy" if is_copy else name)
+    if "_comm_hooks" in vars(model):
+        name += "_copy"
+    device = next((p.device for p in model.module.parameters() if p.requires_grad), model.device)
+    if device.type != "cpu":
+        _meter.use_device(device.type.encode(), device.index or 0)
+        _waits.patch_launches()
+
+    native = _native()
+    timer: Timer = native.install(reducer, name) if native else _install_thin(model, name)
     _groups[id(reducer)] = model.process_group
-    for table in (_groups, _prepared):
+    for table in (_groups, _prepared, _thin_hooks):
         weakref.finalize(reducer, table.pop, id(reducer), None)
 
     if _job_hook() == "python":
@@ -55,10 +68,32 @@ def attach(model: Any) -> PhaseTimer | None:
 
 
 @functools.cache
-def _support_switching() -> None:
-    from ddpd import _native
+def _native() -> ModuleType | None:
+    folder = _natives.find()
+    if folder is None:
+        return None
+    try:
+        native = _natives.load(folder)
+    except ImportError as error:
+        _recorder.warn_once(f"the native hooks in {folder} do not load: {error}")
+        return None
+    native.support_switching(_prepare_python_hooks, _offer_python_hook)
+    return native
 
-    _native.support_switching(_prepare_python_hooks, _offer_python_hook)
+
+def _install_thin(model: Any, name: str) -> TimedHook:
+    from ddpd._thin import TimedHook
+
+    _recorder.note_milestone(_recorder.Milestone.THIN)
+    if _job_hook() not in ("allreduce", "python"):
+        raise RuntimeError(f"ddpd: cannot apply hook {_job_hook()}: {_natives.advice()}")
+    if os.environ.get("DDPD_HOOK_OPTION_transport") == "shm":  # noqa: SIM112
+        raise RuntimeError(f"ddpd: cannot use transport shm: {_natives.advice()}")
+    if os.environ.get("RANK", "0") == "0":
+        _recorder.warn_once(f"gradients go through a slower hook in Python. {_natives.advice()}")
+    hook = _thin_hooks[id(model.reducer)] = TimedHook(model.reducer, name, model.process_group)
+    _torch_register(model.reducer, None, hook)
+    return hook
 
 
 def _prepare_python_hooks(options: dict[str, str]) -> str:
@@ -74,15 +109,12 @@ def _prepare_python_hooks(options: dict[str, str]) -> str:
 
 
 def _offer_python_hook(reducer: Reducer, options: dict[str, str]) -> None:
-    from ddpd import _native
     from ddpd._python_hook import configured_hook
 
     prepared = _prepared.pop(id(reducer), None)
     if prepared is None or prepared[0] != options:
         prepared = (options, *configured_hook(options, _groups[id(reducer)]))
-    _, state, hook = prepared
-    register = functools.partial(_torch_register, reducer, state, hook)
-    _native.adopt(reducer, _native.Origin.JOB, "python", register)
+    _offer(reducer, "JOB", "python", *prepared[1:])
 
 
 def stand_aside(reason: str) -> None:
@@ -103,40 +135,34 @@ def intercept_registration() -> None:
         function = comm_hook.func if isinstance(comm_hook, functools.partial) else comm_hook
         name = getattr(function, "__name__", type(function).__name__)
         is_ddps = getattr(function, "__module__", None) in _MODULES_OF_DDP_HOOKS
-        _offer(reducer, name, is_ddps, lambda: _torch_register(reducer, state, comm_hook))
+        _offer(reducer, "DDP" if is_ddps else "SCRIPT", name, state, comm_hook)
 
     def register_builtin(reducer: Reducer, comm_hook_type: BuiltinCommHookType) -> None:
         name = comm_hook_type.name.lower()
-        _offer(reducer, name, False, lambda: torch_register_builtin(reducer, comm_hook_type))
+        if id(reducer) in _thin_hooks:
+            from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+
+            twin = getattr(default_hooks, f"{name}_hook")
+            _offer(reducer, "SCRIPT", name, _groups[id(reducer)], twin)
+        else:
+            _adopt(reducer, "SCRIPT", name, lambda: torch_register_builtin(reducer, comm_hook_type))
 
     vars(dist).update(_register_comm_hook=register, _register_builtin_comm_hook=register_builtin)
 
 
-def _offer(reducer: Reducer, name: str, is_ddps: bool, register: Callable[[], object]) -> None:
-    if id(reducer) not in _groups:
-        register()
-        return
-    from ddpd import _native
+def _offer(reducer: Reducer, origin: str, name: str, state: object, hook: Any) -> None:
+    if id(reducer) in _thin_hooks:
+        _thin_hooks[id(reducer)].offer(origin, name, functools.partial(hook, state))
+    else:
+        _adopt(reducer, origin, name, lambda: _torch_register(reducer, state, hook))
 
-    _native.adopt(reducer, _native.Origin.DDP if is_ddps else _native.Origin.SCRIPT, name, register)
+
+def _adopt(reducer: Reducer, origin: str, name: str, register: Callable[[], object]) -> None:
+    if id(reducer) in _groups and (native := _native()):
+        native.adopt(reducer, getattr(native.Origin, origin), name, register)
+    else:
+        register()
 
 
 def _job_hook() -> str:
     return os.environ.get("DDPD_HOOK", "allreduce")
-
-
-def _obstacle(model: Any) -> str | None:
-    if getattr(model, "_use_python_reducer", False):
-        return "torch.compile's Python reducer has no buckets"
-    # Checked before loading: against another torch, the module would crash, not fail.
-    folder = os.path.realpath(os.path.dirname(torch.__file__))
-    if (folder, str(torch.__version__)) != (_build.TORCH_FOLDER, _build.TORCH_VERSION):
-        return (
-            f"ddpd's hooks were built for torch {_build.TORCH_VERSION} in {_build.TORCH_FOLDER}, "
-            f"and this worker has {torch.__version__} in {folder}"
-        )
-    try:
-        from ddpd import _native  # noqa: F401
-    except ImportError as error:
-        return f"ddpd's hooks do not load: {error}"
-    return None

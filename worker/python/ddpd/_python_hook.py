@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import json
@@ -22,7 +23,7 @@ _model_numbers = itertools.count()
 class Recorder:
     """`state.cref`: spans, and the name of the model's backend."""
 
-    record_start = staticmethod(record_start)
+    record_start = staticmethod(functools.partial(record_start, device=True))
     record_end = staticmethod(record_end)
 
     def __init__(self, backend: str) -> None:

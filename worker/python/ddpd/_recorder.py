@@ -6,6 +6,7 @@ import ctypes
 import enum
 import os
 import sys
+from collections.abc import Callable
 from ctypes import c_char_p, c_size_t, c_uint32
 
 LIBRARY_FOLDER = os.path.normpath(os.path.join(os.path.dirname(__file__), "..", "..", ".."))
@@ -18,6 +19,7 @@ _library.ddpd_note_milestone.argtypes = [c_uint32]
 _start = _library.ddpd_record_start
 _end = _library.ddpd_record_end
 _attached = bool(_library.ddpd_attached())
+_on_device: dict[tuple[bytes, bytes], Callable[[bytes, bytes], None]] = {}
 _warned: set[str] = set()
 
 
@@ -26,20 +28,29 @@ class Milestone(enum.IntEnum):
 
     TORCH_IMPORTED = 1
     STOOD_ASIDE = 4
+    THIN = 16
 
 
 def _encode(value: object) -> bytes:
     return str(value).encode(errors="backslashreplace")
 
 
-def record_start(type: str, key: object, name: str) -> None:
+def record_start(type: str, key: object, name: str, device: bool = False) -> None:
     """Opens a span, which becomes one observation of ddpd_span_duration_seconds{type, name}.
 
     Many may be open under different keys, which are compared as text. Misuse is counted and
     logged, never raised. Without a daemon it does nothing.
+
+    With `device`, once a model is on a GPU, it is from and to where the current stream is.
     """
     if _attached:
         kind, tag, label = _encode(type), _encode(key), _encode(name)
+        if device:
+            from ddpd import _meter
+
+            if _meter.device_span_start(kind, tag, label):
+                _on_device[kind, tag] = _meter.device_span_end
+                return
         _start(kind, len(kind), tag, len(tag), label, len(label))
 
 
@@ -47,7 +58,10 @@ def record_end(type: str, key: object) -> None:
     """Ends the span that is open under `type` and `key`, from any thread."""
     if _attached:
         kind, tag = _encode(type), _encode(key)
-        _end(kind, len(kind), tag, len(tag))
+        if _on_device and (end := _on_device.pop((kind, tag), None)):
+            end(kind, tag)
+        else:
+            _end(kind, len(kind), tag, len(tag))
 
 
 def note_milestone(milestone: Milestone) -> None:

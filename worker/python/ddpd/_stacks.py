@@ -40,8 +40,9 @@ def _answer(path: str, fallback_signal: int) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     while True:
         _meter.await_stack_request(fallback_signal)
-        text = _stacks()
-        with contextlib.suppress(OSError):
+        _meter.take_stack_request()
+        with contextlib.suppress(Exception):
+            text = _stacks()
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open(path, "ab") as file:
                 file.write(text.encode(errors="backslashreplace"))

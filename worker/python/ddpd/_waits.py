@@ -33,6 +33,18 @@ def patch(ddp_module: ModuleType) -> None:
     # DDP's constructor, where a rank may wait long for another's download.
     _count(ddp_module, "_verify_param_shape_across_processes")
     _count(ddp_module, "_sync_module_states")
+    # A rank that has run out of batches, in join().
+    _count(ddp_module.DistributedDataParallel, "_match_all_reduce_for_bwd_pass")
+    _count(ddp_module.DistributedDataParallel, "_check_and_sync_module_buffers")
+
+
+@functools.cache
+def patch_launches() -> None:
+    """On a GPU a collective blocks the stream that it is launched on, and not the host."""
+    stems = ("all", "_allgather", "barrier", "broadcast", "gather", "reduce", "_reduce", "scatter")
+    for name in dir(dist.ProcessGroup):
+        if name.startswith(stems):
+            _count(dist.ProcessGroup, name)
 
 
 def _count(owner: object, name: str) -> None:

@@ -1,0 +1,17 @@
+# At installation: copies the libraries that the files `needy` load, but for the C library's.
+cmake_policy(VERSION 3.25)
+cmake_path(ABSOLUTE_PATH ddpd_prefix BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX} NORMALIZE)
+set(vendor $ENV{DESTDIR}${ddpd_prefix}/lib/ddpd/vendor)
+file(MAKE_DIRECTORY ${vendor})
+foreach(binary IN LISTS needy)
+  execute_process(COMMAND ldd ${binary} OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "=> /[^\n]+ \\(" found "${listing}")
+  foreach(entry IN LISTS found)
+    string(REGEX REPLACE "^=> (.*) \\($" "\\1" library ${entry})
+    cmake_path(GET library FILENAME name)
+    if(NOT name MATCHES "^(ld-.*|lib(c|m|dl|rt|pthread|resolv|util))\\.so")
+      file(COPY_FILE ${library} ${vendor}/${name})  # not as a link, which a wheel cannot hold
+      list(APPEND CMAKE_INSTALL_MANIFEST_FILES ${vendor}/${name})
+    endif()
+  endforeach()
+endforeach()

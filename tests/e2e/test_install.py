@@ -1,0 +1,218 @@
+"""Installations, and a torch that has no native hooks."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from every_hook import assert_near, plain_gradients
+from harness import BUILD, EXAMPLES, ROOT, Run, RunFolder, script, user_environment, wait_for
+from idlers import IDLER, variables_of
+
+ADVICE = f"ddpd build-hooks --python {sys.executable}"
+
+
+def call(*command, **options):
+    options.setdefault("env", user_environment())
+    result = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=1500, **options
+    )
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-6000:]
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    call("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture(scope="module")
+def unfit(installed, tmp_path_factory):
+    """An installation whose native parts are for another torch, and must never be loaded."""
+    prefix = tmp_path_factory.mktemp("unfit") / "prefix"
+    shutil.copytree(installed, prefix)
+    private = prefix / "lib" / "ddpd"
+    (private / "torch.id").write_text("2.0.0\n/opt/torch")
+    (private / "courier").unlink()
+    for native in (*private.glob("_native*"), private / "server"):
+        native.write_text("not for this torch")
+    return prefix / "bin" / "ddpd"
+
+
+@pytest.fixture
+def start_unfit(start, unfit, tmp_path):
+    popen = {"program": unfit, "env": {"DDPD_BUILDS_DIR": str(tmp_path / "builds")}}
+    return lambda *arguments, **keys: start(*arguments, popen=popen, **keys)
+
+
+def test_an_installation_has_its_parts_and_builds_the_cpp_example(installed, start, tmp_path):
+    for part in (
+        "lib/systemd/system/ddpd.service",
+        "lib/systemd/user/ddpd.service",
+        "share/zsh/site-functions/_ddpd",
+        "share/ddpd/dashboards/compose.yaml",
+    ):
+        assert (installed / part).exists()
+    program = installed / "bin" / "ddpd"
+    loaded = re.findall(r"lib(?:fmt|spdlog|uv|yaml|prom)\S* => (\S+)", call("ldd", program))
+    assert loaded
+    assert all(path.startswith(str(installed)) for path in loaded)
+
+    complete = (
+        f'. "$0"; COMP_WORDS=(ddpd $1); COMP_CWORD=$2; _ddpd {program}; echo "${{COMPREPLY[@]}}"'
+    )
+    completions = installed / "share/bash-completion/completions/ddpd.bash"
+    for words, expected in (
+        ("bu", "build-hooks"),
+        ("run --hook pow", "powersgd"),
+        ("report --ht", "--html"),
+    ):
+        assert (
+            call("bash", "-c", complete, completions, words, len(words.split())) == f"{expected}\n"
+        )
+
+    compiler = re.search(r"CMAKE_CXX_COMPILER:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
+    settings = [f"-DCMAKE_PREFIX_PATH={installed}", f"-DCMAKE_CXX_COMPILER={compiler}"]
+    call(
+        "cmake",
+        "-GNinja",
+        "-S",
+        installed / "share/ddpd/examples/cpp",
+        "-B",
+        tmp_path / "cpp",
+        *settings,
+    )
+    call("cmake", "--build", tmp_path / "cpp")
+    run = start(
+        [str(tmp_path / "cpp" / "line_fit")], 2, popen={"program": program}, hook="rpc"
+    ).wait()
+    assert run.log(1) == "slope 3 on 2 ranks\n"
+    assert run.metrics.hook_calls(op="rpc_dense", rank=1) == 100
+
+
+def test_nothing_of_ours_leaks_into_a_worker_but_its_python_package(installed, start):
+    run = start(IDLER, popen={"program": installed / "bin" / "ddpd"})
+    (seen,) = variables_of(run, [0])
+    assert [name for name, value in seen.items() if str(installed) in value] == ["PYTHONPATH"]
+    folders = seen["PYTHONPATH"].split(":")
+    assert {n for f in folders for n in os.listdir(f)} - {"__pycache__"} == {
+        "sitecustomize.py",
+        "ddpd",
+    }
+
+
+def test_without_native_hooks_gradients_are_still_plain_ddps_and_timed(start_unfit, tmp_path):
+    stock = "torch.distributed.algorithms.ddp_comm_hooks.default_hooks:allreduce_hook"
+    hooks = {"ours": {"name": "allreduce"}, "stock": {"name": "python", "function": stock}}
+    run = start_unfit(script("hook_suite.py", json.dumps(hooks)), 3, env={"THIN": 1}).wait()
+    assert run.stderr.count(ADVICE) == 1
+    found = torch.load(run.folder / "gradients-0.pt")
+    plain = plain_gradients(3, tmp_path)
+    for case, steps in plain.items():
+        for step in set(steps) - {"overflow"}:
+            assert_near(
+                "allreduce", found["ours"][case][step], steps[step], plain["steps"]["first"]
+            )
+    assert run.metrics.hook_labels("op", model="ours") == {
+        "gloo_dense_allreduce",
+        "gloo_sparse_allreduce",
+    }
+    assert run.metrics.hook_calls(hook="python", model="stock") == run.metrics.hook_calls(
+        model="ours"
+    )
+    for histogram, count in (("step", 6), ("phase", 14)):
+        assert (
+            run.metrics.sum(f"ddpd_{histogram}_duration_seconds_count", model="ours", rank=2)
+            == count
+        )
+
+
+def test_without_native_hooks_two_nodes_time_the_scripts_own_hook(unfit, network, tmp_path):
+    job = {
+        "command": script("steady.py", "--own-hook", "--delay", 0.01),
+        "nodes": 2,
+        "workdir": str(tmp_path),
+    }
+    with contextlib.ExitStack() as stack:
+        nodes = []
+        for node, host in enumerate(network.hosts):
+            keys = job | {"rendezvous": {"endpoint": "gpu01", "node_rank": node}}
+            nodes.append(Run(tmp_path / host.name, keys, node, prefix=host.enter, program=unfit))
+            stack.callback(nodes[-1].close)
+        wait_for((tmp_path / "progress").exists, "a step", 120)
+        assert (
+            "`ddpd build-hooks` makes them" in nodes[0].client("switch-hook", "fp16", code=1).stderr
+        )
+        (tmp_path / "stop").touch()
+        for node in nodes:
+            assert node.wait().metrics.hook_labels("hook") == {"allreduce", "script:allreduce_hook"}
+
+
+@pytest.mark.parametrize("hook", ["int8", "rpc"])
+def test_without_native_hooks_others_are_refused_with_advice(start_unfit, hook):
+    assert ADVICE in start_unfit(script("counted.py"), hook=hook).wait(1).stderr
+
+
+def test_build_hooks_names_an_interpreter_that_is_missing_or_has_no_torch(unfit, tmp_path):
+    call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare")
+    for python, words in (
+        (tmp_path / "none", "is not a file"),
+        (tmp_path / "bare/bin/python", "has no torch"),
+    ):
+        result = subprocess.run(
+            [unfit, "build-hooks", "--python", python], capture_output=True, text=True
+        )
+        assert (result.returncode, words in result.stderr) == (2, True)
+
+
+def users_environment(folder, *requirements):
+    """A clean one, which borrows the tests' torch rather than download another."""
+    call(sys.executable, "-m", "venv", folder)
+    (site,) = folder.glob("lib/python*/site-packages")
+    call(folder / "bin" / "pip", "install", "--no-deps", *requirements)
+    (site / "borrowed.pth").write_text(os.path.dirname(torch.__path__[0]))
+    return user_environment(
+        PATH=f"{folder}/bin:/usr/bin:/bin", DDPD_BUILDS_DIR=str(folder.parent / "builds")
+    )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("source", ["wheel", "archive", "git"])
+def test_pip_installs_a_ddpd_that_trains_and_builds_its_hooks(tmp_path_factory, source):
+    folder = tmp_path_factory.getbasetemp() / "pip"
+    call("git", "clone", ROOT, folder / source)
+    requirement = f"git+file://{folder / source}"
+    if source != "git":
+        kind = "--wheel" if source == "wheel" else "--sdist"
+        call(
+            sys.executable,
+            "-m",
+            "build",
+            kind,
+            "--outdir",
+            folder / f"dist-{source}",
+            folder / source,
+        )
+        (requirement,) = (folder / f"dist-{source}").iterdir()
+    env = users_environment(folder / f"venv-{source}", requirement)
+    shutil.rmtree(folder / source)
+
+    def op_of(hook, **more):
+        train = ["ddpd", "run", "--nproc-per-node=2", f"--hook={hook}", EXAMPLES / "digits.py"]
+        call(*train, env=env | more, cwd=folder)
+        return RunFolder(folder / "ddpd-runs" / "latest").metrics.hook_labels("op")
+
+    call("python", "-c", "import ddpd; ddpd.record_end('a', 1)", env=env, cwd=folder)
+    assert op_of("allreduce", DDPD_BUILDS_DIR=str(folder / "none")) == {"gloo_dense_allreduce"}
+    builders = [subprocess.Popen(["ddpd", "build-hooks"], env=env, cwd=folder) for _ in range(3)]
+    assert [builder.wait(1500) for builder in builders] == [0, 0, 0]
+    assert len(list((folder / "builds").glob("torch-*"))) == 1
+    assert op_of("rpc") == {"rpc_dense"}

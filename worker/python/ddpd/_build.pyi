@@ -1,2 +1,0 @@
-TORCH_FOLDER: str
-TORCH_VERSION: str
