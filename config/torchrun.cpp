@@ -51,9 +51,10 @@ constexpr auto kFlags = std::to_array<TorchrunFlag>({
 });
 
 // Older names, which torchrun still reads.
-const std::map<std::string_view, std::string> kOtherVariables{
-    {"shutdown-timeout", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"},
-    {"log-line-prefix-template", "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"}};
+std::string older_variable_of(std::string_view flag) {
+  if (flag == "shutdown-timeout") return "TORCH_ELASTIC_SHUTDOWN_TIMEOUT";
+  return flag == "log-line-prefix-template" ? "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE" : "";
+}
 
 NodePtr scalar_from(const std::string& origin, std::string text) {
   const Source source{origin, std::filesystem::current_path(), false};
@@ -71,11 +72,10 @@ class Translation {
       std::string variable = "PET_" + replaced(std::string(flag.name), "-", "_");
       std::ranges::transform(variable, variable.begin(),
                              [](unsigned char c) { return std::toupper(c); });
-      if (!environment.contains(variable) && kOtherVariables.contains(flag.name))
-        variable = kOtherVariables.at(flag.name);
+      if (!environment.contains(variable)) variable = older_variable_of(flag.name);
       if (typed.contains(flag.name)) {
         give(flag, "--" + std::string(flag.name), typed.at(flag.name));
-      } else if (environment.contains(variable)) {
+      } else if (!variable.empty() && environment.contains(variable)) {
         give(flag, variable, environment.at(variable));
       }
     }

@@ -53,6 +53,7 @@ World init_distributed(std::optional<int> port,
   group->setDefaultBackend(c10d::ProcessGroup::BackendType::GLOO);
   group->setBackend(c10::kCPU, c10d::ProcessGroup::BackendType::GLOO, gloo);
   if (obstacle.empty()) {
+    group->setBoundDeviceId(local_device());
     group->setBackend(c10::kCUDA, c10d::ProcessGroup::BackendType::NCCL,
                       compat::make_nccl(store, world.rank, world.world_size));
   } else {

@@ -96,7 +96,7 @@ std::string Courier::last_words() const {
     return "the store's process was killed by " + signal_name(WTERMSIG(wait_status_));
   std::string text(kMostErrorBytes, '\0');
   text.resize(std::max<ssize_t>(0, ::pread(errors_.get(), text.data(), text.size(), 0)));
-  const std::string_view said = trimmed(text.c_str());
+  const std::string_view said = trimmed(std::string_view(text).substr(0, text.find('\0')));
   return printable(said.substr(said.rfind('\n') + 1).substr(0, 500));
 }
 

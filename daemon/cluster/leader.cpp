@@ -47,12 +47,17 @@ void Leader::on_message(const Json& message) {
     world_.send(from, {{"kind", "beat"}});
   } else if (kind == "leave") {
     lose(from, message.at("why"));
-  } else if (phase_ == Phase::kEnded) {
-    return;
-  } else if (kind == "stop") {
+  } else if (phase_ != Phase::kEnded) {
+    on_news(node, kind, message);
+  }
+}
+
+void Leader::on_news(Roster::Node& node, const std::string& kind, const Json& message) {
+  if (kind == "stop") {
     on_stop(message);
   } else if (kind == "switch") {
-    if (const auto answer = ballot_.request(message, world_.now())) world_.send(from, *answer);
+    if (const auto answer = ballot_.request(message, world_.now()))
+      world_.send(message.at("from"), *answer);
   } else if (kind == "vote") {
     ballot_.on_vote(message);
   } else if (kind == "standings" && phase_ == Phase::kRunning) {

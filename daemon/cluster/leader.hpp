@@ -50,6 +50,7 @@ class Leader {
   };
 
   void on_hello(const Json& hello);
+  void on_news(Roster::Node& node, const std::string& kind, const Json& message);
   void on_failed(const Json& message);
   void on_done(Roster::Node& node, const Json& message);
   void on_stop(const Json& message);

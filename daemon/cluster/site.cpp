@@ -151,7 +151,7 @@ Site site_of(JobSpec& job, const Environment& environment) {
   // The user may start each node by hand, or as a step of its own.
   const bool is_by_hand = job.nodes > 1 && !rendezvous.host.empty();
   if (slurm.has("SLURM_STEP_NUM_TASKS") && slurm.text("SLURM_STEP_ID") != kInteractiveStep &&
-      !(is_by_hand && slurm.number("SLURM_STEP_NUM_TASKS") == 1)) {
+      (!is_by_hand || slurm.number("SLURM_STEP_NUM_TASKS") != 1)) {
     take_step(job, slurm, site);
   } else if (!is_by_hand && slurm.has("SLURM_JOB_NUM_NODES") &&
              slurm.number("SLURM_JOB_NUM_NODES") > 1) {

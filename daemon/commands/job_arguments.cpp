@@ -23,6 +23,13 @@ bool is_script(const std::filesystem::path& word, bool has_flags, bool says_so) 
   return has_flags && !looks_like_job;
 }
 
+std::string value_for(const config::TorchrunFlag& flag, const std::string& spelt,
+                      const std::optional<std::string>& value) {
+  if (flag.takes_value != value.has_value())
+    throw UsageError(printable(spelt) + (value ? " takes no value" : " needs a value"));
+  return value.value_or("1");
+}
+
 // "--name=value", or "-r3".
 std::pair<std::string, std::optional<std::string>> name_and_value(const std::string& word) {
   const size_t end = word.starts_with("--") ? word.find('=') : 2;
@@ -58,9 +65,7 @@ std::vector<std::string> JobArguments::take_from(const std::vector<std::string>&
       continue;
     }
     if (flag->takes_value && !value && !is_last && !word[1].starts_with("--")) value = *++word;
-    if (flag->takes_value != value.has_value())
-      throw UsageError(printable(name) + (value ? " takes no value" : " needs a value"));
-    flags.set(*flag, value.value_or("1"));
+    flags.set(*flag, value_for(*flag, name, value));
     is_told_of_script = is_told_of_script || flag->name == "module" || flag->name == "no-python";
   }
   return rest;

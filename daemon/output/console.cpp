@@ -1,6 +1,6 @@
 #include "daemon/output/console.hpp"
 
-#include <spdlog/sinks/callback_sink.h>
+#include <spdlog/sinks/base_sink.h>
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 #include <syslog.h>
@@ -66,14 +66,25 @@ std::string format_message(const spdlog::details::log_msg& message, bool for_jou
   return text;
 }
 
+class OutboxSink final : public spdlog::sinks::base_sink<std::mutex> {
+ public:
+  explicit OutboxSink(std::shared_ptr<Outbox> outbox) : outbox_(std::move(outbox)) {}
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    post(*outbox_, Outbox::Lane::kReserved, STDERR_FILENO, format_message(message, for_journal_),
+         nullptr);
+  }
+  void flush_() override {}
+
+  std::shared_ptr<Outbox> outbox_;
+  bool for_journal_ = goes_to_journal();
+};
+
 }  // namespace
 
 Console::Console() : err_(streams_are_one_file() ? out_ : std::make_shared<Outbox>()) {
-  const auto sink = std::make_shared<spdlog::sinks::callback_sink_mt>(
-      [outbox = err_, for_journal = goes_to_journal()](const spdlog::details::log_msg& message) {
-        post(*outbox, Outbox::Lane::kReserved, STDERR_FILENO, format_message(message, for_journal),
-             nullptr);
-      });
+  const auto sink = std::make_shared<OutboxSink>(err_);
   spdlog::set_default_logger(std::make_shared<spdlog::logger>("", sink));
 }
 

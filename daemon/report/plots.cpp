@@ -111,6 +111,7 @@ std::string plot_course(const Diagnosis& diagnosis, const std::vector<Turn>& tur
   constexpr double kTop = 20;
   constexpr double kBottom = 230;
   std::vector<double> wholes;
+  wholes.reserve(diagnosis.course.size());
   for (const auto& [step, parts] : diagnosis.course) wholes.push_back(parts.whole());
   std::ranges::sort(wholes);
   // One long checkpoint must not flatten the rest.

@@ -5,8 +5,10 @@
 namespace ddpd::compat {
 
 std::string backend_name(c10d::ProcessGroup& group, c10::DeviceType device) {
-  return group.hasBackendForDeviceType(device) ? group.getBackend(device)->getBackendName()
-                                               : group.getBackendName();
+  const std::string name = group.hasBackendForDeviceType(device)
+                               ? group.getBackend(device)->getBackendName()
+                               : group.getBackendName();
+  return name.starts_with("nccl") ? "nccl" : name;  // later torches have nccl2 and nccl-lazy
 }
 
 std::string name_of(c10d::ProcessGroup& group) {

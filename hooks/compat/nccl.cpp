@@ -3,15 +3,23 @@
 
 #include <c10/cuda/CUDAFunctions.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+
+// Later torches have only a new one.
+#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+using NcclBackend = c10d::ProcessGroupNCCL;
+#else
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+using NcclBackend = c10d::nccl2::ProcessGroupNCCL;
+#endif
 
 namespace ddpd::compat {
 
 std::string obstacle_to_nccl() { return c10::cuda::device_count() > 0 ? "" : "no GPU is visible"; }
 
 c10::intrusive_ptr<c10d::Backend> make_nccl(const StorePtr& store, int rank, int size) {
-  return c10::make_intrusive<c10d::ProcessGroupNCCL>(
-      c10::make_intrusive<c10d::PrefixStore>("nccl", store), rank, size);
+  return c10::make_intrusive<NcclBackend>(c10::make_intrusive<c10d::PrefixStore>("nccl", store),
+                                          rank, size);
 }
 
 }  // namespace ddpd::compat

@@ -14,6 +14,9 @@ namespace {
 
 constexpr std::chrono::milliseconds kLongestWait = std::chrono::days(20);  // poll() takes an int
 
+// The daemon has just seen the port answer. If it no longer does, the store is elsewhere.
+constexpr std::chrono::seconds kConnectPatience{3};
+
 [[noreturn]] void give_up(const std::exception& error) {
   const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
   std::fprintf(stderr, "%s\n",
@@ -36,14 +39,17 @@ void deliver(const c10::intrusive_ptr<c10d::Store>& store, const std::string& in
 
 int main(int argc, char** argv) try {
   if (argc < 5) throw std::runtime_error("only `ddpd run` starts the courier");
-  c10d::TCPStoreOptions options{.port = static_cast<uint16_t>(std::stoi(argv[2])),
-                                .isServer = argc > 5,
-                                .waitWorkers = false,
-                                .timeout = std::chrono::seconds(std::stoi(argv[4]))};
+  const std::chrono::seconds patience(std::stoi(argv[4]));
+  c10d::TCPStoreOptions options{
+      .port = static_cast<uint16_t>(std::stoi(argv[2])),
+      .isServer = argc > 5,
+      .waitWorkers = false,
+      .timeout = argc > 5 ? patience : std::min(patience, kConnectPatience)};
   if (options.isServer) options.masterListenFd = std::stoi(argv[5]);
   const auto store = c10::make_intrusive<c10d::TCPStore>(argv[1], options);
   std::thread(deliver, store->clone(), argv[3]).detach();
 
+  store->setTimeout(patience);
   std::ios::sync_with_stdio(false);
   for (std::string queue, message; std::getline(std::getline(std::cin, queue, ' '), message);)
     store->queuePush(queue, {message.begin(), message.end()});

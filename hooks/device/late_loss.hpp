@@ -14,7 +14,7 @@ class LateLoss {
   Loss exchange(const Measure& measure) {
     if (arrived_ && !arrived_->query()) return latest_;
     if (norms_.defined()) {
-      const double* norm = norms_.const_data_ptr<double>();
+      const auto* norm = norms_.const_data_ptr<double>();
       latest_ = {norm[0] * norm[0], norm[1] * norm[1]};
     }
     const at::Tensor measured = measure().to(at::kDouble);

@@ -188,7 +188,8 @@ void Meter::begin_wait(Source source, uint32_t number, uint64_t at) {
 }
 
 void Meter::end_wait(uint64_t at) {
-  if (wait_depth_ == 0 || --wait_depth_ > 0) return;
+  if (wait_depth_ == 0) return;
+  if (--wait_depth_ > 0) return;
   count_wait(outermost_.source, wait_began_, at);
   show_wait();
 }

@@ -38,7 +38,7 @@ class Sequencer {
     const std::scoped_lock lock(mutex_);
     if (!device_) {
       action(monotonic_ns());
-    } else if (const DeviceClock::Mark mark = device_->mark()) {
+    } else if (DeviceClock::Mark mark = device_->mark()) {
       posted_[lane].push_back({mark, std::forward<Action>(action)});
     }
   }

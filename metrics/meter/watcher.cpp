@@ -3,6 +3,7 @@
 
 #include <semaphore.h>
 
+#include <algorithm>
 #include <csignal>
 #include <mutex>
 #include <thread>
@@ -56,7 +57,8 @@ void raise_here(int signal) {
     if (const uint32_t wanted = progress.stacks_wanted; std::exchange(seen, wanted) != wanted) {
       if (!requests().is_unanswered.exchange(true)) ::sem_post(&requests().wanted);
       patience = kBeatsToAnswer;
-    } else if (patience > 0 && --patience == 0 && requests().is_unanswered) {
+    } else if (std::exchange(patience, std::max(patience - 1, 0)) == 1 &&
+               requests().is_unanswered) {
       raise_here(requests().signal);
     }
   }

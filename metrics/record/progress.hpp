@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 
@@ -24,7 +25,11 @@ inline constexpr size_t kKeptSteps = 1024;
 struct Position {
   uint64_t step : 44 = 0;
   uint64_t buckets : 20 = 0;  // of that step, which it has handed to the hook
-  auto operator<=>(const Position&) const = default;
+  bool operator==(const Position&) const = default;
+  std::strong_ordering operator<=>(const Position& other) const {
+    return step != other.step ? uint64_t{step} <=> uint64_t{other.step}
+                              : uint64_t{buckets} <=> uint64_t{other.buckets};
+  }
 };
 
 struct Wait {

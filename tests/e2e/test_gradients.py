@@ -50,7 +50,9 @@ def expected(ranks, tmp_path_factory):
     return load(folder, ranks)
 
 
-@pytest.fixture(scope="module", params=["process_group", "shm"])
+@pytest.fixture(
+    scope="module", params=[pytest.param("process_group", marks=pytest.mark.slow), "shm"]
+)
 def trained(request, ranks, start_shared):
     hook = {"name": "allreduce", "transport": request.param}
     run = start_shared(script("scenarios.py", *SCENARIOS), ranks, hook=hook, script_hook="keep")

@@ -12,9 +12,9 @@ TEST(CudaClock, StaysExactForAMonthOnAFewEvents) {
   const auto clock = make_cuda_clock(0);
   for (int hour = 0; hour < 30 * 24; ++hour) {
     cuda.enqueued_ms += 3.6e6;
-    const DeviceClock::Mark from = clock->mark();
+    DeviceClock::Mark from = clock->mark();
     cuda.enqueued_ms += 0.125;
-    const DeviceClock::Mark to = clock->mark();
+    DeviceClock::Mark to = clock->mark();
     ASSERT_FALSE(clock->read(from).has_value());
     cuda.finished_ms = cuda.enqueued_ms;
     const uint64_t began = clock->read(from).value_or(0);

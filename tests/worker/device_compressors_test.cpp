@@ -16,14 +16,14 @@ class DeviceCompressor : public testing::TestWithParam<bool> {
   }
 
   // One step, with the parameters in that order.
-  at::Tensor reduce(at::Tensor gradient, bool reversed = false) {
+  at::Tensor reduce(const at::Tensor& gradient, bool reversed = false) {
     std::vector<at::Tensor> order = parameters_;
     std::vector<at::Tensor> parts = gradient.split_with_sizes({1200, 0, 37, 200});
     if (reversed) {
       std::ranges::reverse(order);
       std::ranges::reverse(parts);
     }
-    const at::Tensor bucket = at::cat(parts);
+    at::Tensor bucket = at::cat(parts);
     facts = feedback_.sum(*default_group(), bucket, 1.0 / world.world_size, segments_of(order),
                           step_++);
     if (!reversed) return bucket;

@@ -42,10 +42,11 @@ def _carry(host: str, port: str, inbox: str, seconds: str, listening: str | None
         host,
         int(port),
         is_master=listening is not None,
-        timeout=timeout,
+        timeout=timeout if listening else min(timeout, datetime.timedelta(seconds=3)),
         wait_for_workers=False,
         master_listen_fd=None if listening is None else int(listening),
     )
+    store.set_timeout(timeout)
     reader = TCPStore(host, int(port), timeout=timeout, wait_for_workers=False)
     threading.Thread(target=_deliver, args=(reader, inbox), daemon=True).start()
     for line in sys.stdin.buffer:

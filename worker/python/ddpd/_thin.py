@@ -108,7 +108,8 @@ class TimedHook:
                 self._end_step()
 
     def _backend_for(self, device: torch.device) -> str:
-        return str(self._group._get_backend(device).name())
+        name = str(self._group._get_backend(device).name())
+        return "nccl" if name.startswith("nccl") else name
 
     def _average(self, tensor: torch.Tensor) -> Any:
         counted = _counts_of_active_ranks.get(self._reducer_id)
