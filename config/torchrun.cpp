@@ -25,6 +25,7 @@ constexpr auto kFlags = std::to_array<TorchrunFlag>({
     {"standalone", "", false},
     {"max-restarts", "restart.max"},
     {"monitor-interval"},
+    {"exit-barrier-timeout"},
     {"start-method"},
     {"event-log-handler"},
     {"role", "role"},
@@ -141,7 +142,8 @@ class Translation {
     refuse("duplicate-stdout-filters", "filter the logs in the run's folder instead");
     refuse("duplicate-stderr-filters", "filter the logs in the run's folder instead");
     refuse("print-completion", "ddpd's own completions are installed with it");
-    // Neither changes what a job does.
+    // None changes what a job does.
+    if (const auto timeout = (*this)["exit-barrier-timeout"]) timeout->duration();
     if (const auto interval = (*this)["monitor-interval"]) interval->duration();
     if (const auto method = (*this)["start-method"])
       method->choice({"spawn", "fork", "forkserver"});

@@ -40,7 +40,7 @@ def test_a_bad_job_exits_2_before_anything_starts(tmp_path, command):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "SUBCOMMANDS"),
+        ([], "SUBCOMMAND"),
         (["run"], "SCRIPT is required"),
         (["rnu"], "rnu"),
         (["check", "absent.yaml"], "cannot read absent.yaml: No such file"),

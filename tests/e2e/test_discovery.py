@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from harness import Metrics, free_port, http_get, python, require, shell, wait_for
+from harness import BUILD, Metrics, free_port, http_get, python, require, shell, wait_for
 from idlers import IDLER
 
 LOCAL = {"listen": "127.0.0.1:0"}
@@ -102,6 +102,8 @@ def test_a_stop_ends_or_forestalls_lingering(start):
 @pytest.fixture
 def gateway():
     require("prometheus-pushgateway")
+    if not (BUILD / "lib" / "ddpd" / "pusher.so").exists():
+        pytest.skip("this build's prometheus-cpp is too old to push")
     address = f"127.0.0.1:{free_port()}"
 
     def is_ready():

@@ -86,13 +86,15 @@ def test_a_torchrun_line_trains_and_is_measured_with_no_file(user):
 def test_every_flag_of_the_real_torchrun_is_known_and_documented(user):
     usage = [sys.executable, "-m", "torch.distributed.run", "--help"]
     printed = subprocess.run(usage, capture_output=True, text=True, timeout=DEADLINE).stdout
-    heads = re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*)", printed, re.MULTILINE)
-    spellings = {spelling for head in heads for spelling in head.split(", ")}
+    heads = re.findall(r"^  (-\S.*?)(?:  |$)", printed, re.MULTILINE)
+    spellings = {flag for head in heads for flag in re.findall(r"(?:^|, )(-[\w-]+)", head)}
     assert {"--nnodes", "--nproc_per_node", "-m", "--shutdown-timeout"} <= spellings
 
     manual = (ROOT / "docs" / "torchrun.md").read_text()
     cells = "".join(re.findall(r"^\| (`-[^|]*)", manual, re.MULTILINE))
-    assert set(re.findall(r"`(.*?)`", cells)) == {flag.replace("_", "-") for flag in spellings}
+    only_in_later_torches = {"--exit-barrier-timeout"}
+    documented = set(re.findall(r"`(.*?)`", cells))
+    assert documented == {flag.replace("_", "-") for flag in spellings} | only_in_later_torches
     for spelling in sorted(spellings - {"-h", "--help"}):
         complaint = user.call("check", spelling, code=2).stderr
         assert re.search(rf"{spelling} needs a value|SCRIPT is required", complaint), complaint
