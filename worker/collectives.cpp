@@ -14,14 +14,22 @@ using torch::autograd::variable_list;
 
 class Timed {
  public:
-  explicit Timed(const char* name) : span_(Family::kSpanDuration, {"collective", name}) {}
+  Timed(const char* name, const at::Tensor& x)
+      : span_(Family::kSpanDuration, {"collective", name}),
+        name_(name),
+        is_on_device_(!x.is_cpu() && ddpd_device_span_start("collective", name, name) != 0) {}
   Timed(const Timed&) = delete;
   Timed& operator=(const Timed&) = delete;
-  ~Timed() { span_.observe(monotonic_ns() - started_); }
+  ~Timed() {
+    is_on_device_ ? ddpd_device_span_end("collective", name_)
+                  : span_.observe(monotonic_ns() - started_);
+  }
 
  private:
   Waiting waiting_{region::Source::kScript};
   Series span_;
+  const char* name_;
+  bool is_on_device_;
   uint64_t started_ = monotonic_ns();
 };
 
@@ -44,10 +52,13 @@ std::vector<at::Tensor> gathered(const at::Tensor& x) {
 
 struct AllGather : torch::autograd::Function<AllGather> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x) {
-    const Timed timed("all_gather");
+    const Timed timed("all_gather", x);
     const int64_t row_bytes = c10::multiply_integers(x.sizes().slice(1)) * x.element_size();
+    // By the host if the group can, so that the device is not waited for.
+    const c10::Device carrier =
+        default_group()->hasBackendForDeviceType(c10::kCPU) ? c10::kCPU : x.device();
     const at::Tensor shapes =
-        at::stack(gathered(at::tensor({x.size(0), row_bytes}).to(x.device()))).cpu();
+        at::stack(gathered(at::tensor({x.size(0), row_bytes}).to(carrier))).cpu();
     const at::Tensor rows = shapes.select(1, 0);
     TORCH_CHECK(shapes.select(1, 1).eq(row_bytes).all().item<bool>(),
                 "ddpd.all_gather: the ranks' tensors differ in type, or in more than their first "
@@ -67,7 +78,7 @@ struct AllGather : torch::autograd::Function<AllGather> {
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    const Timed timed("all_gather_backward");
+    const Timed timed("all_gather_backward", gradients[0]);
     return {
         summed(gradients[0])
             .narrow(0, context->saved_data["first"].toInt(), context->saved_data["rows"].toInt())};
@@ -76,7 +87,7 @@ struct AllGather : torch::autograd::Function<AllGather> {
 
 struct AllReduce : torch::autograd::Function<AllReduce> {
   static at::Tensor forward(AutogradContext* /*context*/, const at::Tensor& x, bool mean) {
-    const Timed timed(mean ? "all_reduce_mean" : "all_reduce_sum");
+    const Timed timed(mean ? "all_reduce_mean" : "all_reduce_sum", x);
     // Divided first, so that a mean that fits its type does not overflow on the way.
     return summed(mean ? x / default_group()->getSize() : x);
   }

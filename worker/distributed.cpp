@@ -5,6 +5,7 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "hooks/compat/nccl.hpp"
+#include "hooks/warn.hpp"
 
 namespace ddpd {
 namespace {
@@ -15,6 +16,11 @@ constexpr int kGlooThreads = 2;  // as in Python
 GroupPtr& the_group() {
   static auto* const group = new GroupPtr;
   return *group;
+}
+
+int local_rank() {
+  const char* text = std::getenv("LOCAL_RANK");
+  return text != nullptr ? std::stoi(text) : 0;
 }
 
 StorePtr open_store(Environment& env, World world) {
@@ -52,15 +58,23 @@ World init_distributed(std::optional<int> port,
   const auto group = c10::make_intrusive<c10d::ProcessGroup>(store, world.rank, world.world_size);
   group->setDefaultBackend(c10d::ProcessGroup::BackendType::GLOO);
   group->setBackend(c10::kCPU, c10d::ProcessGroup::BackendType::GLOO, gloo);
-  if (obstacle.empty()) {
+  // As a barrier too: rank 0 hosts the store, and must not end while another still needs it.
+  std::vector shares_gpu{
+      at::full({1}, obstacle.empty() && local_rank() != local_device().index() ? 1 : 0)};
+  gloo->allreduce(shares_gpu)->wait();
+  if (shares_gpu.front().is_nonzero()) {
+    const std::string why = "some ranks share a GPU, which NCCL does not allow";
+    if (env["DDPD_BACKEND"] == "nccl")
+      throw std::runtime_error("ddpd.init_distributed: the job's backend is nccl, but " + why);
+    warn_once("CUDA tensors go through Gloo, since " + why);
+  }
+  if (obstacle.empty() && !shares_gpu.front().is_nonzero()) {
     group->setBoundDeviceId(local_device());
     group->setBackend(c10::kCUDA, c10d::ProcessGroup::BackendType::NCCL,
                       compat::make_nccl(store, world.rank, world.world_size));
   } else {
     group->setBackend(c10::kCUDA, c10d::ProcessGroup::BackendType::GLOO, gloo);
   }
-  // Rank 0 hosts the store, and must not end while another rank still needs it to connect.
-  gloo->barrier()->wait();
   set_default_group(group);
   return world;
 }
@@ -68,9 +82,7 @@ World init_distributed(std::optional<int> port,
 c10::Device local_device() {
   if (!at::hasCUDA()) return c10::kCPU;
   const auto count = at::detail::getCUDAHooks().deviceCount();
-  const char* local_rank = std::getenv("LOCAL_RANK");
-  return {c10::kCUDA, static_cast<c10::DeviceIndex>(
-                          (local_rank != nullptr ? std::stoi(local_rank) : 0) % count)};
+  return {c10::kCUDA, static_cast<c10::DeviceIndex>(local_rank() % count)};
 }
 
 GroupPtr default_group() { return the_group(); }

@@ -28,14 +28,19 @@ class SideStream {
     std::shared_ptr<c10::Event> ready_;
   };
 
+  /// Not from the pool that the script's own streams come from.
+  c10::Stream on(c10::Device device) {
+    if (stream_ && stream_->device() == device) return *stream_;
+    return stream_.emplace(c10::impl::VirtualGuardImpl(device.type())
+                               .getStreamFromGlobalPool(device, /*isHighPriority=*/true));
+  }
+
   /// The allocator will not hand out `used` again before the side stream is done with it.
   Ticket fork(const at::Tensor& used) {
     Ticket ticket;
     if (used.is_cpu()) return ticket;
     const c10::impl::VirtualGuardImpl backend(used.device().type());
-    if (!stream_ || stream_->device() != used.device())
-      stream_ = backend.getStreamFromGlobalPool(used.device(), /*isHighPriority=*/true);
-    const c10::Stream side = *stream_;
+    const c10::Stream side = on(used.device());
     for (const at::Tensor& part :
          used.is_sparse() ? std::vector{used._indices(), used._values()} : std::vector{used})
       backend.recordDataPtrOnStream(part.storage().data_ptr(), side);

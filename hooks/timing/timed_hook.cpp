@@ -146,9 +146,16 @@ FuturePtr TimedHook::runHook(c10d::GradBucket& source) {
     ddpd_wait_end();
     throw;
   }
-  // On a GPU, a callback that uses the future runs on a stream that has waited for its result.
-  future->addCallback([flight](c10::ivalue::Future& done) { flight->land(done.hasError()); },
-                      /*uses_future=*/!source.getBuffer().is_cpu());
+  // On a GPU it lands on a stream that has waited for the result, and that holds up no other.
+  const c10::Device device = source.getBuffer().device();
+  future->addCallback(
+      [flight, stream = device.is_cpu() ? std::nullopt : std::optional(landing_stream_.on(device))](
+          c10::ivalue::Future& done) {
+        const c10::OptionalStreamGuard guard(stream);
+        if (stream) done.wait();
+        flight->land(done.hasError());
+      },
+      /*uses_future=*/false);
   ddpd_wait_end();
   if (source.isLast()) phases_->last_bucket_ready();
   if (graph_task == -1 && source.isLast()) end_step();

@@ -55,6 +55,7 @@ class TimedHook final : public c10d::CommHookInterface {
   std::string hook_name_;
   std::shared_ptr<PhaseTimer> phases_;
   Channel channel_;
+  SideStream landing_stream_;
   std::unique_ptr<Hook> hook_;
   bool script_has_registered_ = false;
   bool has_reported_compression_ = false;

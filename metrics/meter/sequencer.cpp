@@ -5,8 +5,8 @@
 namespace ddpd::meter {
 
 void Sequencer::use(std::unique_ptr<DeviceClock> device) {
-  const std::scoped_lock lock(mutex_);
   device_ = std::move(device);
+  has_device_ = true;
 }
 
 // Buckets first, since the end of a step asks when they landed.

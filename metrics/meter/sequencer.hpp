@@ -35,10 +35,12 @@ class Sequencer {
   /// `action` takes the time, and must own what it uses.
   template <typename Action>
   void post(Lane lane, Action&& action) {
-    const std::scoped_lock lock(mutex_);
-    if (!device_) {
+    if (!has_device_) {
+      const std::scoped_lock lock(mutex_);
       action(monotonic_ns());
     } else if (DeviceClock::Mark mark = device_->mark()) {
+      // Only now: behind a device that is stuck a mark may block, and replay() must go on then.
+      const std::scoped_lock lock(mutex_);
       posted_[lane].push_back({mark, std::forward<Action>(action)});
     }
   }
@@ -61,6 +63,7 @@ class Sequencer {
 
   std::mutex mutex_;
   std::unique_ptr<DeviceClock> device_;
+  std::atomic<bool> has_device_ = false;
   std::array<std::deque<Pending>, 2> posted_;
   std::mutex replaying_;
   std::array<std::deque<Pending>, 2> taken_;

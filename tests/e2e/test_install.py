@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from every_hook import assert_near, plain_gradients
-from harness import BUILD, EXAMPLES, ROOT, Run, RunFolder, script, user_environment, wait_for
+from harness import BUILD, DDPD, EXAMPLES, ROOT, Run, RunFolder, script, user_environment, wait_for
 from idlers import IDLER, variables_of
 
 ADVICE = f"ddpd build-hooks --python {sys.executable}"
@@ -154,6 +154,16 @@ def test_without_native_hooks_two_nodes_time_the_scripts_own_hook(unfit, network
         (tmp_path / "stop").touch()
         for node in nodes:
             assert node.wait().metrics.hook_labels("hook") == {"allreduce", "script:allreduce_hook"}
+
+
+def test_nodes_with_and_without_native_hooks_say_so_and_do_not_hang(unfit, network, tmp_path):
+    job = {"command": script("counted.py"), "nodes": 2, "rendezvous": {"endpoint": "gpu01"}}
+    with contextlib.ExitStack() as stack:
+        nodes = []
+        for host, program in zip(network.hosts, (DDPD, unfit), strict=True):
+            nodes.append(Run(tmp_path / host.name, job, prefix=host.enter, program=program))
+            stack.callback(nodes[-1].close)
+        assert all("only some of the job's nodes" in node.wait(1).stderr for node in nodes)
 
 
 @pytest.mark.parametrize("hook", ["int8", "rpc"])

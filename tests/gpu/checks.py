@@ -46,8 +46,9 @@ def check_layout(ddpd, folder, backend, ranks, device):
     command = ["timeout", "--kill-after=5", str(LIMIT), ddpd, "run", *flags, HERE / "worker.py"]
     variables = os.environ | {"PYTHON_EXEC": sys.executable}
     run = subprocess.run([*command, backend, device], capture_output=True, text=True, env=variables)
-    if (backend, ranks) == ("nccl", 2) and "connected" not in run.stdout:
-        say("skipped", layout, "this NCCL takes no two ranks on one GPU, even with NCCL_HOSTID")
+    refusals = re.findall(r".*(?:nccl\w+Error|ncclInvalidUsage|Duplicate GPU).*", run.stderr)
+    if (backend, ranks) == ("nccl", 2) and "connected" not in run.stdout and refusals:
+        say("skipped", layout, f"NCCL takes no two ranks on one GPU: {refusals[-1]}")
         return
     if run.returncode != 0:
         say("FAILED", layout, f"exit code {run.returncode}\n{run.stderr[-4000:]}")
@@ -64,6 +65,7 @@ def check_layout(ddpd, folder, backend, ranks, device):
         hook, _, detail = outcomes[0]
         passed = all(ok for _, ok, _ in outcomes) and median_of(model=hook, hook=hook) is not None
         say("ok" if passed else "FAILED", f"{layout}: {hook} beside plain DDP", detail)
+    say("ok" if all(r["collectives"] for r in results) else "FAILED", f"{layout}: collectives")
     if ranks > 1:  # their kernels take turns on the GPU
         return
     kernel = results[0]["kernel"]

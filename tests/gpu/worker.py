@@ -104,6 +104,13 @@ def check_hooks():
         yield hook, error <= allowed and torch.equal(first, found), f"error {error:.1e}"
 
 
+def check_collectives():
+    size = dist.get_world_size()
+    x = torch.ones(rank + 1, device=device, requires_grad=True)
+    (total := ddpd.all_reduce_mean(ddpd.all_gather(x).sum())).backward()
+    return total.item() == size * (size + 1) / 2 and bool((x.grad == size).all())
+
+
 def run_known_kernel():
     """Returns its length in seconds."""
 
@@ -145,6 +152,7 @@ def measure_overhead():
 
 
 result = {"hooks": list(check_hooks()), "kernel": run_known_kernel()}
+result["collectives"] = check_collectives()
 if dist.get_world_size() == 1:
     result["overhead"] = measure_overhead()
 print("result", json.dumps(result))

@@ -43,9 +43,9 @@ def _is_alone() -> bool:
 
 
 @contextlib.contextmanager
-def _timed(name: str) -> Iterator[None]:
+def _timed(name: str, x: torch.Tensor) -> Iterator[None]:
     key = threading.get_ident()
-    record_start("collective", key, name)
+    record_start("collective", key, name, device=not x.is_cpu)
     try:
         yield
     finally:
@@ -67,9 +67,11 @@ def _gathered(x: torch.Tensor) -> list[torch.Tensor]:
 class _AllGather(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
-        with _timed("all_gather"):
+        with _timed("all_gather", x):
             row_bytes = math.prod(x.shape[1:]) * x.element_size()
-            shapes = _gathered(torch.tensor([len(x), row_bytes], device=x.device))
+            # By the host if the group can, so that the device is not waited for.
+            carrier = "cpu" if "cpu:" in dist.get_backend_config() else x.device
+            shapes = _gathered(torch.tensor([len(x), row_bytes], device=carrier))
             rows, widths = torch.stack(shapes).T.tolist()
             if set(widths) != {row_bytes}:
                 raise ValueError(
@@ -85,14 +87,14 @@ class _AllGather(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> torch.Tensor:
-        with _timed("all_gather_backward"):
+        with _timed("all_gather_backward", gradients[0]):
             return _summed(gradients[0])[ctx.mine]
 
 
 class _AllReduce(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: torch.Tensor, mean: bool) -> torch.Tensor:
-        with _timed("all_reduce_mean" if mean else "all_reduce_sum"):
+        with _timed("all_reduce_mean" if mean else "all_reduce_sum", x):
             # Divided first, so that a mean that fits its type does not overflow on the way.
             return _summed(x / dist.get_world_size() if mean else x)
 

@@ -55,6 +55,7 @@ def attach(model: Any) -> Timer | None:
         _waits.patch_launches()
 
     native = _native()
+    _require_same_kind_on_all_nodes(native is not None)
     timer: Timer = native.install(reducer, name) if native else _install_thin(model, name)
     _groups[id(reducer)] = model.process_group
     for table in (_groups, _prepared, _thin_hooks):
@@ -75,10 +76,29 @@ def _native() -> ModuleType | None:
     try:
         native = _natives.load(folder)
     except ImportError as error:
-        _recorder.warn_once(f"the native hooks in {folder} do not load: {error}")
+        _recorder.warn_once(
+            f"the hooks in {folder} do not load; delete them to build anew: {error}"
+        )
         return None
     native.support_switching(_prepare_python_hooks, _offer_python_hook)
     return native
+
+
+@functools.cache
+def _require_same_kind_on_all_nodes(is_native: bool) -> None:
+    """The two kinds issue different collectives, and would hang each other."""
+    if os.environ.get("GROUP_WORLD_SIZE", "1") == "1":
+        return
+    try:
+        store = dist.distributed_c10d._get_default_store()
+        first = store.compare_set("ddpd/has_native_hooks", "", str(is_native))
+    except (RuntimeError, ValueError):
+        return  # there is no default group, or its store has gone
+    if first != str(is_native).encode():
+        raise RuntimeError(
+            "ddpd: only some of the job's nodes have native hooks for their torch; run "
+            "`ddpd build-hooks` on each"
+        )
 
 
 def _install_thin(model: Any, name: str) -> TimedHook:

@@ -41,10 +41,11 @@ def is_supported(version: str) -> bool:
 
 
 def cache_folder(identity: str) -> str:
-    """Where `ddpd build-hooks` puts them. Each release of ddpd has its own."""
+    """Where `ddpd build-hooks` puts them. Each release of ddpd, and each C library, has its own."""
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     root = os.environ.get("DDPD_BUILDS_DIR") or os.path.join(cache, "ddpd", "hooks")
-    key = hashlib.sha256(os.fsencode(identity + _read(PRIVATE_FOLDER, "sources.id"))).hexdigest()
+    facts = identity + _read(PRIVATE_FOLDER, "sources.id") + platform.libc_ver()[1]
+    key = hashlib.sha256(os.fsencode(facts)).hexdigest()
     return os.path.join(root, f"torch-{identity.split()[0]}-{key[:16]}")
 
 
