@@ -9,7 +9,8 @@ namespace ddpd {
 /// its own, and every state but kRunning has a deadline.
 class Supervisor {
  public:
-  static constexpr Duration kBlameWindow = std::chrono::seconds(3);
+  // A Python with torch can take several seconds from hanging up to exiting.
+  static constexpr Duration kBlameWindow = std::chrono::seconds(8);
   static constexpr Duration kKillPatience = std::chrono::seconds(10);
   static constexpr Duration kEarlyExitWarning = std::chrono::seconds(60);
 
