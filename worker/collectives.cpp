@@ -55,8 +55,9 @@ struct AllGather : torch::autograd::Function<AllGather> {
     const Timed timed("all_gather", x);
     const int64_t row_bytes = c10::multiply_integers(x.sizes().slice(1)) * x.element_size();
     // By the host if the group can, so that the device is not waited for.
-    const c10::Device carrier =
-        default_group()->hasBackendForDeviceType(c10::kCPU) ? c10::kCPU : x.device();
+    const bool has_host =
+        std::ranges::any_of(default_group()->getDeviceTypes(), &c10::Device::is_cpu);
+    const c10::Device carrier = has_host ? c10::kCPU : x.device();
     const at::Tensor shapes =
         at::stack(gathered(at::tensor({x.size(0), row_bytes}).to(carrier))).cpu();
     const at::Tensor rows = shapes.select(1, 0);

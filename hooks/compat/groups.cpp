@@ -3,11 +3,17 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 namespace ddpd::compat {
+namespace {
+
+bool has_backend(const c10d::ProcessGroup& group, c10::DeviceType device) {
+  return std::ranges::count(group.getDeviceTypes(), device, &c10::Device::type) > 0;
+}
+
+}  // namespace
 
 std::string backend_name(c10d::ProcessGroup& group, c10::DeviceType device) {
-  const std::string name = group.hasBackendForDeviceType(device)
-                               ? group.getBackend(device)->getBackendName()
-                               : group.getBackendName();
+  const std::string name = has_backend(group, device) ? group.getBackend(device)->getBackendName()
+                                                      : group.getBackendName();
   return name.starts_with("nccl") ? "nccl" : name;  // later torches have nccl2 and nccl-lazy
 }
 
@@ -24,7 +30,7 @@ std::chrono::milliseconds timeout_of(c10d::ProcessGroup& group, c10::DeviceType 
 }
 
 GlooDevices devices_of(c10d::ProcessGroup& group) {
-  if (!group.hasBackendForDeviceType(c10::kCPU)) return {};
+  if (!has_backend(group, c10::kCPU)) return {};
   auto* gloo = dynamic_cast<c10d::ProcessGroupGloo*>(group.getBackend(c10::kCPU).get());
   return gloo != nullptr ? gloo->getOptions()->devices : GlooDevices{};
 }
