@@ -28,7 +28,6 @@ inline constexpr uint64_t kMagic = 0x64647062'00000001;
 inline constexpr size_t kMostSeats = 4096;
 inline constexpr size_t kMostTracks = 4096;
 inline constexpr size_t kMostPlanBytes = 64 << 10;
-inline constexpr size_t kMostKeptSwitches = 64;  // for a model that is far behind
 
 /// Numbers a proposal. Generation 0 is the hook that the workers were started with.
 using Generation = uint32_t;

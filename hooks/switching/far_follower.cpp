@@ -9,6 +9,7 @@ namespace ddpd::switching {
 namespace {
 
 constexpr std::chrono::microseconds kRoundTrip{400};  // to the store, at most
+constexpr size_t kMostKeptSwitches = 64;              // in a word, for a rank that is far behind
 
 }  // namespace
 

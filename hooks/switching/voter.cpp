@@ -128,7 +128,6 @@ void Voter::vote(Generation open) {
   {
     const std::scoped_lock lock(mutex_);
     agreed_[open] = *plan;
-    if (agreed_.size() > kMostKeptSwitches) agreed_.erase(agreed_.begin());
     for (const auto& weak : models_) {
       if (const ModelPtr model = weak.lock(); model && model->far_follower)
         model->far_follower->arm();

@@ -67,6 +67,7 @@ class Voter {
   uint32_t process_number_ = 0;
   std::vector<std::weak_ptr<Model>> models_;
   std::map<std::string, uint32_t> started_in_group_;
+  // Never trimmed: a model that is idle or far behind may need any of them, and the board has two.
   std::map<Generation, Plan> agreed_;
 };
 

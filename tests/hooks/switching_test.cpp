@@ -74,6 +74,18 @@ TEST_F(Switching, ARankThatIsFarBehindSwitchesAtTheLeadersSteps) {
   EXPECT_EQ(chair.adopted_at_step(), 201);
 }
 
+TEST_F(Switching, ARankThatIsBehindKeepsAPlanThroughAnyNumberOfLaterProposals) {
+  for (int number = 0; number < 200; ++number) {
+    chair.propose({"powersgd", {{"seed", std::to_string(number)}}});
+    a.step(300);
+    b.step();
+    ASSERT_EQ(chair.withdraw(), Verdict::kCommitted);
+  }
+  b.step(static_cast<int>(a.hooks.size() - b.hooks.size()));
+  EXPECT_NE(b.hook, "first");
+  EXPECT_TRUE(a.hooks == b.hooks);
+}
+
 TEST_F(Switching, AnIdleModelOfOneRankCanObjectForAll) {
   const auto idle = b.voter.enrol("Teacher");
   b.voter.pin(*idle, "my_hook");
