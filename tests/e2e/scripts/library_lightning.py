@@ -1,0 +1,58 @@
+"""A tiny classifier under Lightning, with accumulation, validation and checkpoints."""
+
+import lightning
+import torch
+from library_common import save_weights, take_time
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+
+class Classifier(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 4))
+
+    def loss(self, batch):
+        return nn.functional.cross_entropy(self.layers(batch[0]), batch[1])
+
+    def training_step(self, batch, number):
+        loss = self.loss(batch)
+        self.log("loss", loss, sync_dist=True)
+        return loss
+
+    def validation_step(self, batch, number):
+        self.log("validation_loss", self.loss(batch), sync_dist=True)
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters())
+
+    def on_train_start(self):
+        print(f"starting at step {self.global_step}")
+
+    def on_train_batch_start(self, batch, number):
+        take_time()
+
+    def on_save_checkpoint(self, checkpoint):
+        print("saved a checkpoint")
+
+
+def batches(count):
+    points = torch.randn(count, 8)
+    return DataLoader(TensorDataset(points, points[:, :4].argmax(1)), batch_size=4)
+
+
+lightning.seed_everything(0)
+model = Classifier()
+trainer = lightning.Trainer(
+    accelerator="cpu",
+    devices=2,
+    strategy="ddp",
+    max_epochs=20,  # of 10 steps each
+    accumulate_grad_batches=2,
+    callbacks=[ModelCheckpoint("checkpoints", save_last=True)],
+    logger=False,
+    enable_progress_bar=False,
+)
+trainer.fit(model, batches(160), batches(16), ckpt_path="last")
+save_weights(model)

@@ -1,0 +1,101 @@
+"""Unedited scripts for Transformers' Trainer and for Lightning, which build DDP themselves."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import torch
+
+from harness import DEADLINE, SCRIPTS, torchrun, user_environment, wait_for
+
+pytestmark = pytest.mark.long
+
+REQUIREMENTS = ["accelerate==1.16.0", "lightning==2.6.6", "transformers==5.27.1"]
+MODELS = {"transformers": "GPT2LMHeadModel", "lightning": "Classifier"}
+RANKS = range(2)
+STEPS = 200  # of the optimizer, each after two passes
+
+
+class Library(NamedTuple):
+    command: list[str]
+    model: str
+    weights: dict[str, torch.Tensor]  # as torchrun leaves them
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    """That of a new environment, which borrows the tests' torch: the hooks are built for it."""
+    folder = tmp_path_factory.mktemp("libraries")
+    options = {"check": True, "env": user_environment(), "timeout": 900}
+    subprocess.run([sys.executable, "-m", "venv", folder], **options)
+    (site,) = folder.glob("lib/python*/site-packages")
+    (site / "borrowed.pth").write_text(str(Path(torch.__file__).parents[1]))
+    subprocess.run([folder / "bin" / "pip", "install", "--quiet", *REQUIREMENTS], **options)
+    assert not (site / "torch").exists(), "pip has installed another torch"
+    return str(folder / "bin" / "python")
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def library(request, python, tmp_path_factory):
+    command = [python, str(SCRIPTS / f"library_{request.param}.py")]
+    folder = tmp_path_factory.mktemp(request.param)
+    torchrun(len(RANKS), "--no-python", *command, cwd=folder)
+    return Library(command, MODELS[request.param], torch.load(folder / "weights-0.pt"))
+
+
+def assert_weights_are_torchruns(folder, library):
+    """The mean of two ranks does not depend on the order of adding, so no bit may differ."""
+    for rank in RANKS:
+        weights = torch.load(folder / f"weights-{rank}.pt")
+        torch.testing.assert_close(weights, library.weights, rtol=0, atol=0)
+
+
+def test_it_trains_through_the_hook_to_torchruns_weights(start, library):
+    run = start(library.command, len(RANKS)).wait()
+    assert_weights_are_torchruns(run.folder, library)
+    assert "ddpd: warning" not in run.stderr
+
+    metrics = run.metrics
+    assert metrics.hook_labels("model") == {library.model}
+    for rank in RANKS:
+        # The model is one bucket. Accumulating reduces nothing, and evaluating is not timed.
+        assert metrics.hook_calls(rank=rank, hook="allreduce", op="shm_dense_allreduce") == STEPS
+        for phase in ("forward", "backward"):
+            passes = metrics.sum("ddpd_phase_duration_seconds_count", rank=rank, phase=phase)
+            assert passes == 2 * STEPS
+
+
+def test_it_switches_hooks_and_resumes_after_a_kill(start, library, tmp_path):
+    slow, hold = tmp_path / "slow", tmp_path / "hold"
+    slow.touch()
+    restart = {"max": 1, "backoff": 0, "standby": True}
+    run = start(library.command, len(RANKS), workdir=str(tmp_path), restart=restart)
+    run.wait_for_log("saved a checkpoint", [0])
+
+    assert "switched to hook hybrid" in run.client("switch-hook", "hybrid").stdout
+    wait_for(lambda: all(run.scrape().hook_calls(rank=r, hook="hybrid") for r in RANKS), "hybrid")
+
+    # Trainer cannot resume from a checkpoint that rank 0 was stopped in the middle of.
+    hold.touch()
+    run.wait_for_log("holding", [0])
+    before = run.scrape()
+    os.kill(run.pid_of(1), signal.SIGKILL)
+    (failure,) = wait_for(lambda: run.events("attempt_failed"), "the failure", DEADLINE)
+    slow.unlink()
+    hold.unlink()
+    run.wait()
+
+    assert (failure["root_cause"]["rank"], failure["root_cause"]["signal"]) == (1, signal.SIGKILL)
+    assert run.metrics.sum("ddpd_job_restarts_total") == 1
+    assert_weights_are_torchruns(tmp_path, library)
+    for rank in RANKS:
+        resumed_at = int(re.search(r"starting at step (\d+)", run.log(rank, attempt=1))[1])
+        assert 0 < resumed_at < STEPS
+        old, new = {"rank": rank, "hook": "allreduce"}, {"rank": rank, "hook": "hybrid"}
+        assert run.metrics.hook_calls(**old) == before.hook_calls(**old) > 0
+        assert run.metrics.hook_calls(**new) >= STEPS - resumed_at
