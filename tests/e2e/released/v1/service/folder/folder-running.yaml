@@ -1,0 +1,3 @@
+command: [sh, -c, 'echo "$GREETING $SEED"; until [ -e go ]; do sleep 0.02; done']
+workdir: ..
+env: {SEED: 007}
