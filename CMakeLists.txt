@@ -22,7 +22,7 @@ if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-O[23]" AND CMAKE_BUILD_TYPE STREQUAL "Relea
   set(DDPD_COLD_CODE_FLAGS -O1)
 endif()
 add_link_options(LINKER:--as-needed)
-include_directories(${PROJECT_SOURCE_DIR})
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
 # The daemon finds its other parts relative to itself: see daemon/launch/layout.hpp.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -1,4 +1,7 @@
 # An installation has the build's layout, and can be moved. A wheel puts it into its environment.
+if(POLICY CMP0177)
+  cmake_policy(SET CMP0177 NEW)
+endif()
 set(prefix .)
 if(SKBUILD)
   set(prefix ${SKBUILD_DATA_DIR})
@@ -42,12 +45,7 @@ install(FILES config/completions/_ddpd DESTINATION ${prefix}/share/zsh/site-func
 if(NOT DDPD_TORCH)
   return()
 endif()
-foreach(header
-    common/environment.hpp metrics/record/abi.h metrics/record/record.hpp worker/collectives.hpp
-    worker/data_parallel.hpp worker/ddpd.hpp worker/distributed.hpp worker/placement.hpp)
-  cmake_path(GET header PARENT_PATH folder)
-  install(FILES ${header} DESTINATION ${prefix}/include/ddpd/${folder})
-endforeach()
+install(DIRECTORY include/ddpd DESTINATION ${prefix}/include)
 include(CMakePackageConfigHelpers)
 configure_file(cmake/ddpd-config.cmake.in ddpd-config.cmake @ONLY)
 write_basic_package_version_file(ddpd-config-version.cmake COMPATIBILITY AnyNewerVersion)

@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <array>
-
-#include "common/unique_fd.hpp"
 
 namespace ddpd {
 
@@ -23,6 +23,9 @@ std::string read_all(int fd, size_t limit, const std::string& what) {
 std::string read_file(const std::filesystem::path& path, size_t limit) {
   const std::string what = "cannot read " + path.string();
   const UniqueFd file(checked(::open(path.c_str(), O_RDONLY | O_CLOEXEC), what));
+  if (struct stat facts{};
+      ::fstat(file.get(), &facts) == 0 && std::cmp_greater(facts.st_size, limit))
+    throw std::system_error(EFBIG, std::generic_category(), what);
   return read_all(file.get(), limit, what);
 }
 
@@ -38,6 +41,27 @@ void write_all(int fd, std::string_view data) {
       throw std::system_error(errno, std::generic_category());
     }
   }
+}
+
+bool becomes_ready(int fd, short event, Time deadline) {
+  for (pollfd ready{fd, event, 0}; Clock::now() < deadline;) {
+    if (::poll(&ready, 1, 100) > 0) return true;
+  }
+  return false;
+}
+
+UniqueFd file_in_memory(const char* title, std::string_view data) {
+  UniqueFd file(checked(::memfd_create(title, MFD_CLOEXEC), "memfd_create"));
+  write_all(file.get(), data);
+  ::lseek(file.get(), 0, SEEK_SET);
+  return file;
+}
+
+std::error_code make_writable_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  create_directories(folder, error);
+  if (!error && ::access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+  return error;
 }
 
 std::filesystem::path draft_of(const std::filesystem::path& path) {

@@ -11,6 +11,9 @@ namespace ddpd {
 
 inline constexpr size_t kMostNodes = 65536;
 
+/// SLURM_STEP_ID in salloc's shell, which has a step's variables but is one process.
+inline constexpr std::string_view kInteractiveStep = "4294967290";
+
 /// "a,gpu[001-003,007]", as `scontrol show hostnames` expands it.
 std::optional<std::vector<std::string>> expand_node_list(std::string_view list);
 

@@ -66,6 +66,11 @@ size_t slips(std::string_view word, std::string_view choice) {
   return shortened ? std::min<size_t>(edits, 2) : edits;
 }
 
+std::string_view nearest(std::string_view word, const std::vector<std::string_view>& choices) {
+  return *std::ranges::min_element(choices, {},
+                                   [&](std::string_view choice) { return slips(word, choice); });
+}
+
 }  // namespace
 
 std::string lower_case(std::string_view text) {
@@ -143,9 +148,11 @@ std::string in_quotes(std::string_view text) {
                      text.size() > kLongestShown ? "..." : "");
 }
 
-std::string_view nearest(std::string_view word, const std::vector<std::string_view>& choices) {
-  return *std::ranges::min_element(choices, {},
-                                   [&](std::string_view choice) { return slips(word, choice); });
+std::string without_value(std::string_view text) {
+  const size_t mark = text.find_first_of("=:");
+  return mark == std::string_view::npos || mark + 1 == text.size()
+             ? std::string(text)
+             : std::string(text.substr(0, mark + 1)) + "...";
 }
 
 std::string suggestion(std::string_view word, const std::vector<std::string_view>& choices) {

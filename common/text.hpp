@@ -30,8 +30,8 @@ std::string printable(std::string_view text);
 /// A user's value for a message: printable, in double quotes, and cut if it is very long.
 std::string in_quotes(std::string_view text);
 
-/// The one of `choices` that is fewest typing slips away from `word`.
-std::string_view nearest(std::string_view word, const std::vector<std::string_view>& choices);
+/// For text that may hold a secret by a slip, as in TOKEN=x: without what follows its first = or :.
+std::string without_value(std::string_view text);
 
 /// `the nearest is "a" (valid: a, b, c)`, or `did you mean "a"? ...` when that is close.
 std::string suggestion(std::string_view word, const std::vector<std::string_view>& choices);

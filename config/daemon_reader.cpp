@@ -10,6 +10,8 @@
 namespace ddpd::config {
 namespace {
 
+constexpr size_t kMostGpus = 1024;
+
 std::vector<std::string> numbered_gpus(int64_t count) {
   std::vector<std::string> names(count);
   for (int i = 0; i < count; ++i) names[i] = std::to_string(i);
@@ -31,10 +33,11 @@ std::vector<std::string> read_gpus(const Field& field) {
       field.expected("auto, a count, or a list such as [0, 1]");
     const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
     std::vector<std::string> names =
-        visible != nullptr ? listed_gpus(visible) : numbered_gpus(1024);
+        visible != nullptr ? listed_gpus(visible) : numbered_gpus(kMostGpus);
     names.resize(field.integer(0, std::ssize(names)));
     return names;
   }
+  if (field.node().items.size() > kMostGpus) field.fail("lists more than 1024 GPUs");
   std::vector<std::string> names;
   for (const Field& item : field.items()) {
     const std::string name(trimmed(item.text()));

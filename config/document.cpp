@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
 #include <sstream>
 
 #include "common/files.hpp"
@@ -34,21 +33,22 @@ class TreeBuilder final : public YAML::EventHandler {
   void OnDocumentEnd() override {}
 
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
-    add({Kind::kEmpty, at(mark), spelling_of_null(mark)}, anchor);
+    add({Kind::kEmpty, at(mark), spelling_of_null(mark)}, anchor, total_);
   }
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
     if (tag.size() > 1 && tag.starts_with('!')) {
-      at(mark).fail(fmt::format(
-          "the tag {} has no meaning here; put text that starts with ! in quotes", in_quotes(tag)));
+      at(mark).fail("a tag has no meaning here; put text that starts with ! in quotes");
     }
-    add({Kind::kScalar, at(mark), value, tag != "?"}, anchor);
+    add({Kind::kScalar, at(mark), value, tag != "?"}, anchor, total_);
   }
 
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     if (!anchors_.contains(anchor)) at(mark).fail("an alias refers to the value that holds it");
-    attach(anchors_[anchor]);
+    const auto& [node, size] = anchors_[anchor];
+    count(at(mark), size);
+    attach(node);
   }
 
   void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
@@ -65,9 +65,16 @@ class TreeBuilder final : public YAML::EventHandler {
   void OnMapEnd() override { close(); }
 
  private:
+  // With aliases expanded, as whoever reads the tree meets them.
+  struct Size {
+    size_t nodes = 0;
+    size_t bytes = 0;
+  };
+
   struct Open {
     Node node;
     YAML::anchor_t anchor;
+    Size before;
     NodePtr key;                       // of a map whose next node is a value
     std::map<std::string, int> lines;  // of a map's keys
     std::vector<NodePtr> merged;
@@ -87,7 +94,7 @@ class TreeBuilder final : public YAML::EventHandler {
     if (open_.size() >= kMaxDepth) {
       at(mark).fail(fmt::format("values are nested more than {} deep", kMaxDepth));
     }
-    open_.push_back({{kind, at(mark)}, anchor});
+    open_.push_back({{kind, at(mark)}, anchor, total_});
   }
 
   void close() {
@@ -96,21 +103,21 @@ class TreeBuilder final : public YAML::EventHandler {
     for (const NodePtr& other : done.merged) {
       if (other->kind != Kind::kMap) done.node.place.fail("<< takes a map, or a list of maps");
       for (const Entry& entry : other->entries) {
-        count(done.node.place);
         if (done.lines.emplace(entry.key, 0).second) done.node.entries.push_back(entry);
       }
     }
-    add(std::move(done.node), done.anchor);
+    add(std::move(done.node), done.anchor, done.before);
   }
 
-  void add(Node node, YAML::anchor_t anchor) {
+  void add(Node node, YAML::anchor_t anchor, Size before) {
+    count(node.place, {1, node.text.size()});
     const auto shared = std::make_shared<const Node>(std::move(node));
-    if (anchor != YAML::NullAnchor) anchors_[anchor] = shared;
+    if (anchor != YAML::NullAnchor)
+      anchors_[anchor] = {shared, {total_.nodes - before.nodes, total_.bytes - before.bytes}};
     attach(shared);
   }
 
   void attach(const NodePtr& node) {
-    count(node->place);
     if (open_.empty()) {
       if (node->kind == Kind::kEmpty && node->text.empty()) return;
       if (root_) node->place.fail("a second YAML document starts here; a file holds one");
@@ -130,7 +137,7 @@ class TreeBuilder final : public YAML::EventHandler {
     }
     if (const auto [first, fresh] = map.lines.emplace(key.text, key.place.line); !fresh) {
       key.place.fail(fmt::format("key {} is given twice; the first is on line {}",
-                                 in_quotes(key.text), first->second));
+                                 in_quotes(without_value(key.text)), first->second));
     }
     if (key.text == "<<") {
       map.merged = value->kind == Kind::kList ? value->items : std::vector{value};
@@ -142,16 +149,20 @@ class TreeBuilder final : public YAML::EventHandler {
     }
   }
 
-  void count(const Place& place) {
-    if (++nodes_ > kMaxNodes) place.fail(fmt::format("there are more than {} values", kMaxNodes));
+  void count(const Place& place, Size more) {
+    total_ = {total_.nodes + more.nodes, total_.bytes + more.bytes};
+    if (total_.nodes > kMaxNodes)
+      place.fail(fmt::format("there are more than {} values, with aliases expanded", kMaxNodes));
+    if (total_.bytes > kMaxFileBytes)
+      place.fail("the text is larger than 1 MiB, with aliases expanded");
   }
 
   std::string_view text_;
   std::shared_ptr<const Source> source_;
   std::vector<Open> open_;
-  std::map<YAML::anchor_t, NodePtr> anchors_;
+  std::map<YAML::anchor_t, std::pair<NodePtr, Size>> anchors_;
   NodePtr root_;
-  size_t nodes_ = 0;
+  Size total_;
 };
 
 // Without a byte-order mark, and with \n for every kind of line end.
@@ -168,21 +179,19 @@ std::string normalised(std::string_view text, const std::shared_ptr<const Source
   int number = 1;
   for (std::string line; std::getline(lines, line); ++number) {
     if (std::ranges::any_of(line, [](unsigned char c) { return c < ' ' && c != '\t'; })) {
-      Place{source, number}.fail(
-          fmt::format("{} holds a control character; is the file UTF-8 text?", in_quotes(line)));
+      Place{source, number}.fail("this line holds a control character; is the file UTF-8 text?");
     }
     if (as_utf8(line) != line && !trimmed(line).starts_with('#')) {
-      Place{source, number}.fail(
-          fmt::format("{} is not UTF-8; save the file as UTF-8", in_quotes(line)));
+      Place{source, number}.fail("this line is not UTF-8; save the file as UTF-8");
     }
   }
   return result;
 }
 
+// No line is quoted, since it may hold a secret.
 [[noreturn]] void explain(const YAML::Exception& error, const std::string& text,
                           const std::shared_ptr<const Source>& source) {
   std::istringstream lines(text);
-  std::string shown;
   int number = 0;
   for (std::string line; number <= error.mark.line && std::getline(lines, line);) {
     ++number;
@@ -193,13 +202,12 @@ std::string normalised(std::string_view text, const std::shared_ptr<const Source
       Place{source, number}.fail(
           "this line has a no-break space, as from a web page; type a plain one");
     if (line.starts_with("```")) Place{source, number}.fail("this line is Markdown's; remove it");
-    shown = line;
   }
   const bool open_quote = error.msg == YAML::ErrorMsg::DOC_IN_SCALAR;
   Place{source, std::max(number, 1)}.fail(
-      open_quote
-          ? "a quote on or before this line is never closed"
-          : fmt::format("this is not valid YAML ({}): {}", printable(error.msg), in_quotes(shown)));
+      open_quote ? "a quote on or before this line is never closed"
+                 : fmt::format("this is not valid YAML at column {} ({})", error.mark.column + 1,
+                               printable(error.msg.substr(0, error.msg.find(':')))));
 }
 
 }  // namespace

@@ -20,14 +20,18 @@ void Field::expected(std::string_view what) const {
   if (is(Kind::kList)) found = "a list";
   if (is(Kind::kMap)) {
     found = "a map";
-    if (!node_->entries.empty()) found += " with key " + in_quotes(node_->entries.front().key);
+    if (!node_->entries.empty())
+      found += " with key " + in_quotes(without_value(node_->entries.front().key));
   }
   fail(fmt::format("must be {}, but is {}", what, found));
 }
 
 std::string Field::verbatim() const {
-  if (is(Kind::kList) || is(Kind::kMap)) expected("text (in quotes, if it holds [, { or a colon)");
-  if (node_->text.find('\0') != std::string::npos) expected("text without a NUL character");
+  // Neither is shown, since the value may be a secret.
+  if (is(Kind::kList) || is(Kind::kMap))
+    fail(fmt::format("must be text (in quotes, if it holds [, {{ or a colon), but is a {}",
+                     is(Kind::kList) ? "list" : "map"));
+  if (node_->text.find('\0') != std::string::npos) fail("must be text without a NUL character");
   return node_->text;
 }
 
@@ -117,9 +121,9 @@ void Field::allow_keys(const Choices& known, std::string_view what) const {
   require_map();
   for (const Entry& entry : node_->entries) {
     if (std::ranges::find(known, entry.key) != known.end()) continue;
-    entry.place.fail(fmt::format("{} {}{} is unknown; {}", what, in_quotes(entry.key),
-                                 name_.empty() ? "" : " in " + name_,
-                                 suggestion(entry.key, known)));
+    entry.place.fail(
+        fmt::format("{} {}{} is unknown; {}", what, in_quotes(without_value(entry.key)),
+                    name_.empty() ? "" : " in " + name_, suggestion(entry.key, known)));
   }
 }
 
@@ -130,11 +134,12 @@ std::optional<Field> Field::operator[](std::string_view key) const {
 
 void Field::require_map() const {
   if (!is(Kind::kMap) && !is(Kind::kEmpty))
-    expected("a map of `key: value`, with a space after each colon");
+    fail("must be a map of `key: value`, with a space after each colon, but is " +
+         std::string(is(Kind::kList) ? "a list" : "text"));
 }
 
 Field Field::child(const Entry& entry) const {
-  return {entry.value, (name_.empty() ? "" : name_ + ".") + printable(entry.key)};
+  return {entry.value, (name_.empty() ? "" : name_ + ".") + printable(without_value(entry.key))};
 }
 
 }  // namespace ddpd::config

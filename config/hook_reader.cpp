@@ -11,6 +11,8 @@ namespace {
 
 using catalog::Type;
 
+constexpr size_t kMostArgumentBytes = 32 << 10;  // workers get them in one variable
+
 std::string read_import(const Field& field) {
   std::string text(trimmed(field.text()));
   const size_t colon = text.find(':');
@@ -40,7 +42,9 @@ std::string read_arguments(const Field& field) {
     if (const auto real = parse_real(text)) out = *real;
     if (const auto integer = parse_integer(text)) out = *integer;
   }
-  return arguments.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  std::string text = arguments.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  if (text.size() > kMostArgumentBytes) field.fail("is larger than 32 KiB");
+  return text;
 }
 
 std::string read_option(const Field& field, const catalog::Option& option) {

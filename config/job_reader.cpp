@@ -16,9 +16,8 @@
 namespace ddpd::config {
 namespace {
 
-constexpr int kMostWorkers = 4096;
 constexpr size_t kLongestName = 127;
-constexpr size_t kMostCommandBytes = 1 << 20;
+constexpr size_t kLongestWord = (128 << 10) - 1;  // that Linux passes to a program
 
 // The job's shape decides these, so a value from `env` could only contradict it.
 constexpr std::array<std::string_view, 10> kSetByDdpd{
@@ -39,15 +38,23 @@ std::string read_name(const Field& field) {
   return name;
 }
 
-// Aliases let a small file repeat a long value many times.
-void charge(size_t& budget, const Field& field, size_t bytes) {
-  if (bytes > budget) field.fail("makes the total larger than 1 MiB");
-  budget -= bytes;
+std::string read_word(const Field& field, size_t taken = 0) {
+  std::string word = field.verbatim();
+  if (taken + word.size() > kLongestWord)
+    field.fail("is too long; Linux passes on less than 128 KiB");
+  return word;
+}
+
+// Cut between characters.
+std::string fitting_name(std::string_view text) {
+  std::string name = as_utf8(text);
+  size_t size = std::min(name.size(), kLongestName);
+  while (size < name.size() && (name[size] & 0xC0) == 0x80) --size;
+  return name.substr(0, size);
 }
 
 Environment read_env(const Field& field) {
   Environment env;
-  size_t budget = kMostCommandBytes;
   for (const auto& [name, value] : field.entries()) {
     if (name.empty() || name.find_first_of(std::string_view("=\0", 2)) != std::string::npos) {
       value.fail("is not a variable's name; write NAME: value");
@@ -58,8 +65,7 @@ Environment read_env(const Field& field) {
     if (std::ranges::find(kSetByDdpd, name) != kSetByDdpd.end()) {
       value.fail("is set by ddpd for each worker; remove it");
     }
-    env[name] = value.verbatim();
-    charge(budget, value, env[name].size());
+    env[name] = read_word(value, name.size() + 1);
   }
   return env;
 }
@@ -67,13 +73,10 @@ Environment read_env(const Field& field) {
 std::vector<std::string> read_command(const Field& field) {
   std::vector<std::string> words;
   if (field.is(Kind::kList)) {
-    size_t budget = kMostCommandBytes;
-    for (const Field& item : field.items()) {
-      charge(budget, item, words.emplace_back(item.verbatim()).size());
-    }
+    for (const Field& item : field.items()) words.push_back(read_word(item));
   } else if (!field.is(Kind::kScalar)) {
     field.expected("a list of words, or one string");
-  } else if (const auto parts = split_words(field.verbatim())) {
+  } else if (const auto parts = split_words(read_word(field))) {
     words = *parts;
   } else {
     field.fail(in_quotes(field.verbatim()) + " has a quote that is never closed, or ends in \\");
@@ -141,7 +144,7 @@ void locate(const Field& root, const Field& command, const JobDefaults& defaults
   const char* search_path = variable(job, defaults, "PATH");
   const auto [program, problem] = find_program(
       job.command.front(), job.workdir, search_path != nullptr ? search_path : "/usr/bin:/bin");
-  if (program.empty()) command.fail(in_quotes(job.command.front()) + " " + problem);
+  if (program.empty()) command.fail(in_quotes(without_value(job.command.front())) + " " + problem);
   job.program = program;
 }
 
@@ -179,8 +182,7 @@ JobSpec read_job(const NodePtr& document, const JobDefaults& defaults) {
   const auto command = root["command"];
   if (!command) root.fail("has no command; add one, such as `command: [python, train.py]`");
 
-  JobSpec job{.name = as_utf8(defaults.name.substr(0, kLongestName)),
-              .command = read_command(*command)};
+  JobSpec job{.name = fitting_name(defaults.name), .command = read_command(*command)};
   if (const auto name = root["name"]) job.name = read_name(*name);
   if (const auto env = root["env"]) job.env = read_env(*env);
   read_shape(root, defaults, job);

@@ -13,6 +13,8 @@
 
 namespace ddpd {
 
+inline constexpr int kMostWorkers = 4096;  // on one node
+
 struct RestartSpec {
   int max = 0;
   Duration backoff = std::chrono::seconds(1);
@@ -32,7 +34,7 @@ struct RendezvousSpec {
   std::optional<int> port;
   std::optional<int> node_rank;
   std::string id;
-  std::string address;
+  std::string local_address;
   Duration timeout = std::chrono::minutes(10);
   Duration lost_after = std::chrono::seconds(30);
   bool standalone = false;

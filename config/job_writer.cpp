@@ -60,7 +60,7 @@ void put_rendezvous(YAML::Emitter& out, const RendezvousSpec& rendezvous) {
   }
   if (rendezvous.node_rank) out << "node_rank" << *rendezvous.node_rank;
   if (!rendezvous.id.empty()) put(out, "id", rendezvous.id);
-  if (!rendezvous.address.empty()) put(out, "address", rendezvous.address);
+  if (!rendezvous.local_address.empty()) put(out, "local_address", rendezvous.local_address);
   out << "timeout" << exact(rendezvous.timeout) << "lost_after" << exact(rendezvous.lost_after);
   out << "standalone" << rendezvous.standalone << YAML::EndMap;
 }

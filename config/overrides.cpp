@@ -42,7 +42,8 @@ NodePtr with_node(const NodePtr& document, std::string_view key, const NodePtr& 
 NodePtr with_override(const NodePtr& document, std::string_view assignment) {
   const size_t equals = assignment.find('=');
   const std::string_view key = assignment.substr(0, equals);
-  const Source source{"--set " + printable(key), std::filesystem::current_path(), false};
+  const Source source{"--set " + printable(without_value(key)), std::filesystem::current_path(),
+                      false};
   const Place place{std::make_shared<Source>(source)};
   if (equals == std::string_view::npos || key.empty()) {
     place.fail("write KEY=VALUE, as in --set workers_per_node=4");

@@ -4,8 +4,8 @@
 
 namespace ddpd::config {
 
-/// `document` with one --set KEY=VALUE applied. KEY is dotted, and VALUE is YAML, except that it is
-/// taken as typed for `command` and `env.NAME` unless it is a list. Throws UsageError.
+/// `document` with one --set KEY=VALUE applied. KEY is dotted, and VALUE is YAML; but a variable,
+/// an address, a prefix and a `command` that is no list are taken as typed. Throws UsageError.
 NodePtr with_override(const NodePtr& document, std::string_view assignment);
 
 /// The same for a value that has been read.

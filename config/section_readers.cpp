@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <csignal>
-
 #include "common/node_list.hpp"
 #include "common/signals.hpp"
 #include "common/text.hpp"
@@ -12,7 +10,7 @@
 namespace ddpd::config {
 namespace {
 
-constexpr int kHighestLocalRank = 4095;
+constexpr int kHighestLocalRank = kMostWorkers - 1;
 constexpr size_t kLongestText = 255;
 
 // A standby is the job's own command, held up by ddpd's start-up module. A wrapper would run early.
@@ -113,7 +111,7 @@ RestartSpec read_restart(const Field& field, const std::vector<std::string>& com
 
 RendezvousSpec read_rendezvous(const Field& field, std::optional<int> nodes) {
   field.allow_keys(
-      {"endpoint", "node_rank", "id", "address", "timeout", "lost_after", "standalone"});
+      {"endpoint", "node_rank", "id", "local_address", "timeout", "lost_after", "standalone"});
   RendezvousSpec rendezvous;
   if (const auto endpoint = field["endpoint"]) read_endpoint(*endpoint, rendezvous);
   if (const auto rank = field["node_rank"]) {
@@ -122,8 +120,8 @@ RendezvousSpec read_rendezvous(const Field& field, std::optional<int> nodes) {
       rank->expected(fmt::format("below the number of nodes, which is {}", *nodes));
   }
   if (const auto id = field["id"]) rendezvous.id = as_utf8(short_text(*id));
-  if (const auto address = field["address"])
-    rendezvous.address = read_host(*address, trimmed(address->text()));
+  if (const auto address = field["local_address"])
+    rendezvous.local_address = read_host(*address, trimmed(address->text()));
   if (const auto timeout = field["timeout"])
     rendezvous.timeout = at_least(*timeout, std::chrono::seconds(1));
   if (const auto lost = field["lost_after"])
@@ -177,12 +175,10 @@ MetricsSpec read_metrics(const Field& field) {
 }
 
 std::set<int> read_stop_signals(const Field& field) {
-  const std::set<int> allowed{SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
-                              SIGUSR2, SIGALRM, SIGXCPU, SIGURG};
   std::set<int> signals;
   for (const Field& item : listed(field)) {
     const int signal = signal_named(item.text()).value_or(0);
-    if (!allowed.contains(signal))
+    if (std::ranges::count(kOutsideSignals, signal) == 0)
       item.expected("one of HUP, INT, QUIT, TERM, USR1, USR2, ALRM, XCPU and URG");
     signals.insert(signal);
   }

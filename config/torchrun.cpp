@@ -42,7 +42,7 @@ constexpr auto kFlags = std::to_array<TorchrunFlag>({
     {"node-rank"},
     {"master-addr"},
     {"master-port"},
-    {"local-addr", "rendezvous.address"},
+    {"local-addr", "rendezvous.local_address"},
     {"logs-specs"},
     {"numa-binding", "numa_binding"},
     {"signals-to-handle", "stop_signals"},

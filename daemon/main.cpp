@@ -5,6 +5,8 @@
 
 #include <csignal>
 #include <cstdio>
+#include <cstring>
+#include <span>
 
 #include "common/usage_error.hpp"
 #include "daemon/commands/commands.hpp"
@@ -24,6 +26,19 @@ void prepare_process() {
   std::signal(SIGXFSZ, SIG_IGN);
   // Each thread that answered a scrape would otherwise keep a heap of its own.
   ::mallopt(M_ARENA_MAX, 1);
+}
+
+// Every user of the host can see a command line.
+void hide_secrets(std::span<char*> words) {
+  for (char* word : words) {
+    std::string_view rest = word;
+    if (rest.starts_with("--set=")) rest.remove_prefix(std::strlen("--set="));
+    if (!rest.starts_with("env.") && !rest.starts_with("env=") &&
+        !rest.starts_with("metrics.push="))
+      continue;
+    if (const size_t equals = rest.find('='); equals != std::string_view::npos)
+      std::fill_n(word + (rest.data() - word) + equals + 1, rest.size() - equals - 1, '*');
+  }
 }
 
 // Declares the commands. Only one of them runs, so they share their variables.
@@ -187,8 +202,10 @@ int dispatch(int argc, char** argv) {
   app.set_version_flag("--version", "ddpd " DDPD_VERSION);
   app.require_subcommand(0, 1);
   CommandLine commands(app);
+  std::vector<std::string> words(argv + 1, argv + argc);
+  hide_secrets({argv + 1, argv + argc});
   try {
-    commands.parse({argv + 1, argv + argc});
+    commands.parse(std::move(words));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }

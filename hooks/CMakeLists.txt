@@ -41,14 +41,14 @@ file(GLOB builtin_hooks builtin/*.cpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS catalog/catalog.hpp)
 
 add_library(ddpd_hooks SHARED
-  ${builtin_hooks} registry.cpp compat/reducer.cpp server/client.cpp
+  ${builtin_hooks} registry.cpp compat/reducer.cpp compat/transfers.cpp server/client.cpp
   channel/channel.cpp channel/gloo_transport.cpp channel/introduction.cpp channel/lane.cpp
-  channel/links.cpp channel/tensors.cpp
+  channel/links.cpp channel/sparse_gradient.cpp channel/tensors.cpp
   device/feedback.cpp device/int8_sum.cpp device/low_rank_sum.cpp
   timing/phase_timer.cpp timing/timed_hook.cpp
   $<TARGET_OBJECTS:ddpd_torch_headers>)
 ddpd_use_torch(ddpd_hooks)
-set_target_properties(ddpd_hooks PROPERTIES UNITY_BUILD_BATCH_SIZE 11)
+set_target_properties(ddpd_hooks PROPERTIES UNITY_BUILD_BATCH_SIZE 14)
 target_link_libraries(ddpd_hooks PUBLIC ddpd_catalog ddpd_meter ddpd_numerics)
 
 add_executable(ddpd_server server/main.cpp)

@@ -44,7 +44,18 @@ target_link_libraries(expand_nodes PRIVATE ddpd_common)
 set_target_properties(expand_nodes PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_dependencies(tests expand_nodes)
 
+# Defined in any build, so that the linters see it, but only Clang can link it.
+add_executable(fuzzer fuzz/main.cpp fuzz/records.cpp fuzz/texts.cpp)
+target_link_libraries(fuzzer PRIVATE ddpd_logic -fsanitize=fuzzer)
+set_target_properties(fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} UNITY_BUILD ON)
+
 if(DDPD_TORCH)
+  add_executable(fault_worker faults/worker.cpp)
+  ddpd_use_torch(fault_worker)
+  target_link_libraries(fault_worker PRIVATE ddpd::worker)
+  set_target_properties(fault_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(tests fault_worker)
+
   # A worker, which e2e/test_cpp_worker.py runs under the daemon.
   add_executable(worker_test worker/collectives_test.cpp worker/data_parallel_test.cpp
                              worker/device_compressors_test.cpp)

@@ -30,7 +30,7 @@ endforeach()
 # What `ddpd build-hooks` compiles.
 set(patterns CMakeLists.txt *.cmake *.cpp *.hpp *.h)
 set(hook_sources CMakeLists.txt worker/CMakeLists.txt worker/python/ddpd/_natives.py)
-foreach(folder cmake common hooks metrics worker/native)
+foreach(folder cmake common hooks include metrics worker/native)
   list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/${folder}/ OUTPUT_VARIABLE globs)
   file(GLOB_RECURSE found RELATIVE ${PROJECT_SOURCE_DIR} ${globs})
   list(APPEND hook_sources ${found})

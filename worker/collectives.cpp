@@ -1,10 +1,10 @@
-#include "worker/collectives.hpp"
+#include "ddpd/collectives.hpp"
 
 #include <torch/csrc/autograd/custom_function.h>
 
+#include "ddpd/distributed.hpp"
 #include "metrics/meter/waiting.hpp"
 #include "metrics/record/series.hpp"
-#include "worker/distributed.hpp"
 
 namespace ddpd {
 namespace {

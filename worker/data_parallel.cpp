@@ -1,12 +1,12 @@
-#include "worker/data_parallel.hpp"
+#include "ddpd/data_parallel.hpp"
 
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/nn/modules/embedding.h>
 
+#include "ddpd/distributed.hpp"
 #include "hooks/compat/reducer.hpp"
 #include "hooks/timing/timed_hook.hpp"
 #include "metrics/meter/waiting.hpp"
-#include "worker/distributed.hpp"
 
 namespace ddpd {
 namespace {

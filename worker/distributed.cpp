@@ -1,4 +1,4 @@
-#include "worker/distributed.hpp"
+#include "ddpd/distributed.hpp"
 
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
@@ -6,6 +6,7 @@
 
 #include "hooks/compat/nccl.hpp"
 #include "hooks/warn.hpp"
+#include "worker/placement.hpp"
 
 namespace ddpd {
 namespace {

@@ -46,7 +46,9 @@ class Source {
   }
 
   // A batch script has SLURM_PROCID and SLURM_NTASKS too, though it is only one process.
-  bool in_step() const { return has("SLURM_STEP_NUM_TASKS"); }
+  bool in_step() const {
+    return has("SLURM_STEP_NUM_TASKS") && text_or("SLURM_STEP_ID", "") != kInteractiveStep;
+  }
 
  private:
   const Environment& environment_;

@@ -4,13 +4,9 @@
 #include <string>
 
 #include "common/environment.hpp"
+#include "ddpd/world.hpp"
 
 namespace ddpd {
-
-struct RankAndWorldSize {
-  int rank;
-  int world_size;
-};
 
 /// The variables that init_distributed() sets, in both languages, given the process's
 /// `environment`. They always include RANK and WORLD_SIZE; MASTER_ADDR and MASTER_PORT too, unless

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "metrics/record/record.hpp"
+#include "ddpd/record.hpp"
 
 namespace {
 

@@ -4,7 +4,6 @@
 
 #include <csignal>
 
-#include "common/signals.hpp"
 #include "common/text.hpp"
 #include "daemon/supervise/supervisor.hpp"
 

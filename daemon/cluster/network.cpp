@@ -93,7 +93,7 @@ Approach approach_store(const Site& site, const std::string& own_host, size_t ca
     const std::vector<std::string> own = addresses_of(own_host);
     const auto found = std::ranges::find_if(own, is_ours);
     if (found == own.end())
-      throw UsageError("rendezvous.address: " + in_quotes(own_host) +
+      throw UsageError("rendezvous.local_address: " + in_quotes(own_host) +
                        " is not an address of this host");
     approach.own_address = *found;
   }

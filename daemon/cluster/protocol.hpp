@@ -41,9 +41,4 @@ inline Duration suspension_in(Duration lateness, const RendezvousSpec& rendezvou
   return lateness > 2 * beat_period(rendezvous) ? lateness : Duration();
 }
 
-/// Of a number of seconds in a message, whatever that is.
-inline Duration duration_in(const Json& seconds) {
-  return from_seconds(std::clamp(seconds.get<double>(), 0.0, 1e9));
-}
-
 }  // namespace ddpd::cluster

@@ -68,7 +68,7 @@ std::optional<Roster::Refusal> Roster::rival_of(const Json& hello, Time alive_si
 void Roster::add(const Json& hello, Time now) {
   const std::optional<int> number = number_in(hello);
   const int workers = hello.at("workers");
-  if (number >= size_ || (number && *number < 0) || workers < 1 || workers > 4096 ||
+  if (number >= size_ || (number && *number < 0) || workers < 1 || workers > kMostWorkers ||
       hello.at("attempts").get<uint32_t>() > 1U << 30U)
     throw std::runtime_error("its numbers are out of range");
   for (const char* key : {"host", "address", "role", "run", "daemon"})

@@ -15,7 +15,6 @@ namespace ddpd {
 namespace {
 
 constexpr int kUsualStorePort = 29400;
-constexpr std::string_view kInteractiveStep = "4294967290";  // of salloc's shell
 
 class SlurmVariables {
  public:
@@ -69,7 +68,10 @@ std::vector<int> read_step(const SlurmVariables& slurm, Site& site) {
   if (std::accumulate(counts->begin(), counts->end(), int64_t{0}) != slurm.number(total))
     slurm.contradict(layout, total);
 
-  const int node = slurm.number("SLURM_NODEID");
+  // A heterogeneous step sorts its lists by name, but numbers its nodes by component.
+  const auto own = std::ranges::find(*names, slurm.text("SLURMD_NODENAME"));
+  const int node =
+      own != names->end() ? static_cast<int>(own - names->begin()) : slurm.number("SLURM_NODEID");
   if (node >= std::ssize(*names)) slurm.contradict("SLURM_NODEID", list);
   site.nodes = static_cast<int>(names->size());
   site.node = node;
@@ -83,7 +85,8 @@ std::vector<int> read_step(const SlurmVariables& slurm, Site& site) {
   if (site.rank >= slurm.number(total)) slurm.contradict("SLURM_PROCID", total);
   if (site.has_task_per_worker && (site.rank == 0) != (node == 0 && site.task == 0))
     throw UsageError(
-        "SLURM's task 0 must be the first on the step's first node; change --distribution");
+        "SLURM's task 0 must be the first on the step's first node; change --distribution, or the "
+        "order of a heterogeneous step's components");
   site.step =
       fmt::format("{}.{}.{}", site.slurm_job, slurm.text("SLURM_STEP_ID"),
                   slurm.has("SLURM_RESTART_COUNT") ? slurm.number("SLURM_RESTART_COUNT") : 0);
@@ -138,7 +141,7 @@ void take_file(const JobSpec& job, Site& site) {
 
 Address master_of_one_node(const RendezvousSpec& rendezvous) {
   if (rendezvous.standalone) return {kLoopback};
-  const std::string& host = rendezvous.host.empty() ? rendezvous.address : rendezvous.host;
+  const std::string& host = rendezvous.host.empty() ? rendezvous.local_address : rendezvous.host;
   return {host.empty() ? kLoopback : host, rendezvous.port.value_or(0)};
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 
+#include "common/files.hpp"
 #include "daemon/commands/job_arguments.hpp"
 
 // What the command line does. Each returns the exit code, or throws: UsageError for exit code 2.
@@ -31,6 +31,9 @@ int status(const Target& target, bool as_json, bool watches);
 int logs(const Target& target, bool follows, const std::vector<int>& ranks);
 
 /// Writes to stdout, and returns 0.
-int print(const std::string& text);
+inline int print(const std::string& text) {
+  write_all(STDOUT_FILENO, text);
+  return 0;
+}
 
 }  // namespace ddpd::commands

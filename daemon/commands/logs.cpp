@@ -2,16 +2,16 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <climits>
 #include <thread>
 
-#include "common/text.hpp"
 #include "common/unique_fd.hpp"
 #include "common/usage_error.hpp"
 #include "daemon/commands/commands.hpp"
 #include "daemon/control/client.hpp"
-#include "daemon/job/run_folder.hpp"
 #include "daemon/output/line_file.hpp"
 #include "daemon/output/line_splitter.hpp"
+#include "daemon/setting/run_folder.hpp"
 
 namespace ddpd::commands {
 namespace {
@@ -132,9 +132,11 @@ Json status_again(const control::Daemon& daemon, const Json& job) {
 
 int logs(const Target& target, bool follows, const std::vector<int>& ranks) {
   auto [daemon, job] = control::find_job(target.socket, target.job);
-  const int world_size = job.value("world_size", job.at("workers").get<int>());
+  // A job's size is known only while it runs on all its nodes.
+  const int world_size = job.at("state") != "waiting" ? job.value("world_size", INT_MAX) : INT_MAX;
   for (const int rank : ranks) {
-    if (rank < 0 || (rank >= world_size && job.value("state", "") != "waiting"))
+    if (rank < 0) throw UsageError("--rank must not be negative");
+    if (rank >= world_size)
       throw UsageError("--rank must be from 0 to " + std::to_string(world_size - 1));
   }
   std::optional<RunTail> tail;

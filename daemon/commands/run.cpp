@@ -49,7 +49,9 @@ class Foreground {
       control_.emplace(
           services_, frontage_.metrics(),
           socket.empty() ? control::new_socket_path(false) : std::filesystem::absolute(socket),
-          [this](const Json& request, const control::Reply& reply) { answer(request, reply); });
+          [this](const control::Request& request, const control::Reply& reply) {
+            answer(request, reply);
+          });
     } catch (const std::system_error& error) {
       if (!socket.empty()) throw UsageError("--socket: " + printable(error.what()));
       spdlog::warn("{}; the job runs, but `ddpd status` and its like cannot reach it",
@@ -74,13 +76,13 @@ class Foreground {
     return setting;
   }
 
-  void answer(const Json& request, const control::Reply& reply) {
-    const std::string command = request.at("command");
-    const std::string name = request.value("job", "");
+  void answer(const control::Request& request, const control::Reply& reply) {
+    const std::string& command = request.command;
+    const std::string& name = request.job;
     const bool is_ours = name.empty() || name == as_read_.name;
     if (command == "status") {
       Json jobs = Json::array();
-      if (is_ours) jobs.push_back(control::live_status(job_, request.value("ranks", false)));
+      if (is_ours) jobs.push_back(control::live_status(job_, request.with_ranks));
       reply.send(
           {{"daemon", control::daemon_status("run", frontage_.metrics_address())}, {"jobs", jobs}});
     } else if (!is_ours) {

@@ -17,7 +17,7 @@ constexpr size_t kMostEndedShown = 20;
 
 // Each job gets the socket of its daemon, which with its run tells it from any other.
 Json gather(const Target& target, bool with_ranks) {
-  Json all = {{"daemons", Json::array()}, {"jobs", Json::array()}};
+  Json all = {{"format", 1}, {"daemons", Json::array()}, {"jobs", Json::array()}};
   for (control::Daemon& daemon : control::find_daemons(target.socket, target.job, with_ranks)) {
     all["daemons"].emplace_back(daemon.status.at("daemon"))["socket"] = daemon.socket.string();
     for (Json& job : daemon.status.at("jobs"))

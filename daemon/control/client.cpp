@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "common/files.hpp"
 #include "common/text.hpp"
 #include "common/usage_error.hpp"
 #include "daemon/control/socket.hpp"
@@ -12,14 +13,6 @@ namespace ddpd::control {
 namespace {
 
 constexpr std::chrono::seconds kStatusPatience{10};
-
-// Returns false at the deadline.
-bool wait_until_ready(int socket, short event, Time deadline) {
-  for (pollfd ready{socket, event, 0}; Clock::now() < deadline;) {
-    if (::poll(&ready, 1, 250) > 0) return true;
-  }
-  return false;
-}
 
 }  // namespace
 
@@ -33,7 +26,7 @@ Json Daemon::ask(const Json& request, Duration patience) const {
 
   const Time deadline = Clock::now() + patience;
   const auto await = [&](short event) {
-    if (!wait_until_ready(fd, event, deadline))
+    if (!becomes_ready(fd, event, deadline))
       throw std::runtime_error(fmt::format("{} did not answer within {}, but may still do as asked",
                                            who, exact(patience)));
   };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/report/json_forms.hpp"
+#include "daemon/json/json.hpp"
 
 namespace ddpd::control {
 

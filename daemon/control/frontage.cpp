@@ -6,8 +6,8 @@
 
 #include <csignal>
 
-#include "daemon/job/this_host.hpp"
-#include "daemon/report/report.hpp"
+#include "common/signals.hpp"
+#include "daemon/setting/this_host.hpp"
 
 namespace ddpd {
 namespace {

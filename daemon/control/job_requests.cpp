@@ -12,13 +12,9 @@ namespace {
 Json rank_status(const WorkerSnapshot& worker) {
   Distribution steps;
   Distribution buckets;
-  double waited = 0;
   for (const auto& [key, distribution] : worker.measured.histograms) {
     if (key.family == Family::kStepDuration) steps += distribution;
     if (key.family == Family::kHookDuration) buckets += distribution;
-  }
-  for (const auto& [key, stored] : worker.measured.scalars) {
-    if (key.family == Family::kCommWait) waited += value_of(key.family, stored);
   }
   const auto seconds = [](uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; };
   const uint64_t progress = worker.measured.progress_unix_ns;
@@ -28,7 +24,7 @@ Json rank_status(const WorkerSnapshot& worker) {
           {"step_seconds", seconds(steps.sum)},
           {"buckets", buckets.count()},
           {"hook_seconds", seconds(buckets.sum)},
-          {"wait_seconds", waited},
+          {"wait_seconds", total_of(worker.measured, Family::kCommWait)},
           {"last_progress", progress != 0 ? Json(seconds(progress)) : Json()}};
 }
 
@@ -58,32 +54,30 @@ Json live_status(const Job& job, bool with_ranks) {
 }
 
 Json daemon_status(std::string_view kind, const Address& metrics) {
-  return {{"kind", kind}, {"pid", ::getpid()}, {"metrics", metrics.text()}};
+  return {
+      {"kind", kind}, {"protocol", kProtocol}, {"pid", ::getpid()}, {"metrics", metrics.text()}};
 }
 
-void stop(Job& job, const Json& request, const Reply& reply) {
-  const bool kills = request.value("kill", false);
+void stop(Job& job, const Request& request, const Reply& reply) {
+  const bool kills = request.kills;
   job.when_ended([&job, reply] { reply.send({{"message", describe_end(job.record())}}); });
   job.log().info("{} on request", kills ? "killing the workers" : "stopping the workers");
   kills ? job.request_kill() : job.request_stop(SIGTERM);
 }
 
-void switch_hook(Job& job, const Json& request, const Reply& reply) {
-  const Plan plan = config::parse_hook(request.at("hook").get<std::string>());
-  const double timeout = std::clamp(request.value("timeout", 60.0), 0.0, 1e9);
-  job.switch_hook(plan, from_seconds(timeout), [reply, plan](const Switcher::Outcome& outcome) {
+void switch_hook(Job& job, const Request& request, const Reply& reply) {
+  const Plan plan = config::parse_hook(request.hook);
+  job.switch_hook(plan, request.timeout, [reply, plan](const Switcher::Outcome& outcome) {
     if (outcome.refusal.empty()) {
-      reply.send({{"message", outcome.describe(plan)},
-                  {"step", outcome.step ? Json(*outcome.step) : Json()}});
+      reply.send({{"message", outcome.describe(plan)}});
     } else {
       reply.refuse(outcome.describe(plan));
     }
   });
 }
 
-void unknown_command(const Json& request) {
-  throw UsageError("this daemon has no command " +
-                   in_quotes(request.at("command").get<std::string>()));
+void unknown_command(const Request& request) {
+  throw UsageError("this daemon has no command " + in_quotes(request.command));
 }
 
 }  // namespace ddpd::control

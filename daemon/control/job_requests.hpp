@@ -13,12 +13,12 @@ Json live_status(const Job& job, bool with_ranks);
 Json daemon_status(std::string_view kind, const Address& metrics);
 
 /// Replies once the job has ended.
-void stop(Job& job, const Json& request, const Reply& reply);
+void stop(Job& job, const Request& request, const Reply& reply);
 
 /// Replies once the workers have agreed or objected.
-void switch_hook(Job& job, const Json& request, const Reply& reply);
+void switch_hook(Job& job, const Request& request, const Reply& reply);
 
 /// Throws UsageError.
-[[noreturn]] void unknown_command(const Json& request);
+[[noreturn]] void unknown_command(const Request& request);
 
 }  // namespace ddpd::control

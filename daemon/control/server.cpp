@@ -119,7 +119,7 @@ void Server::dispatch(uint64_t number, std::string_view text) {
     if (const auto server = self.lock()) (*server)->answer(number, json);
   }};
   try {
-    handler_(parse_shallow(text), reply);
+    handler_(Request::parse(text), reply);
   } catch (const Json::exception& error) {
     turn_away(number, "malformed",
               "the request is malformed: " + printable(std::string(error.what()).substr(0, 300)));

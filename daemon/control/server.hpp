@@ -1,14 +1,13 @@
 #pragma once
 
-#include "daemon/job/services.hpp"
-#include "daemon/report/json_forms.hpp"
+#include "daemon/control/request.hpp"
+#include "daemon/json/json.hpp"
+#include "daemon/setting/services.hpp"
 #include "metrics/export/job_directory.hpp"
 
 // A client sends one JSON object on one line, with a `command`, and gets one back. A refusal has
 // `error`, and the `exit_code` that the client should end with.
 namespace ddpd::control {
-
-inline constexpr size_t kMostRequestBytes = 4 << 20;
 
 /// Answers one request, now or later. It does nothing if the client or the server has gone.
 struct Reply {
@@ -23,7 +22,7 @@ struct Reply {
 class Server {
  public:
   /// What it throws becomes a refusal.
-  using Handler = std::function<void(const Json& request, const Reply&)>;
+  using Handler = std::function<void(const Request& request, const Reply&)>;
 
   /// Throws std::system_error.
   Server(Services& services, JobDirectory& metrics, std::filesystem::path path, Handler handler);

@@ -72,7 +72,8 @@ std::vector<fs::path> find_sockets() {
       if (!name.starts_with("ddpd-") || !name.ends_with(".sock") ||
           ::lstat(entry.path().c_str(), &file) != 0)
         continue;
-      if (S_ISSOCK(file.st_mode) && (file.st_uid == ::geteuid() || folder == kSystemServiceFolder))
+      if (S_ISSOCK(file.st_mode) &&
+          (file.st_uid == ::geteuid() || (folder == kSystemServiceFolder && ::geteuid() == 0)))
         found.insert(entry.path());
     }
   }

@@ -3,14 +3,15 @@
 #include <fcntl.h>
 #include <sys/wait.h>
 
+#include "common/signals.hpp"
 #include "common/text.hpp"
-#include "daemon/job/this_host.hpp"
-#include "daemon/report/report.hpp"
+#include "daemon/setting/this_host.hpp"
 
 namespace ddpd {
 namespace {
 
 constexpr int kCannotStart = 126;
+static_assert(kMostWorkers <= switching::kMostSeats);
 
 struct Pipe {
   Pipe() {

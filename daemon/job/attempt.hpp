@@ -1,10 +1,10 @@
 #pragma once
 
 #include "daemon/job/run_writer.hpp"
-#include "daemon/job/services.hpp"
 #include "daemon/launch/kept_process.hpp"
 #include "daemon/launch/reserved_port.hpp"
-#include "daemon/launch/worker_launch.hpp"
+#include "daemon/setting/services.hpp"
+#include "daemon/setting/worker_launch.hpp"
 #include "daemon/supervise/blame.hpp"
 #include "hooks/switching/chair.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "daemon/cluster/membership.hpp"
 #include "daemon/job/switcher.hpp"
+#include "daemon/membership/membership.hpp"
 
 namespace ddpd {
 

@@ -2,12 +2,11 @@
 
 #include <fmt/ranges.h>
 
-#include "common/signals.hpp"
 #include "common/text.hpp"
 #include "daemon/cluster/network.hpp"
 #include "daemon/job/near_switcher.hpp"
-#include "daemon/job/this_host.hpp"
 #include "daemon/report/report.hpp"
+#include "daemon/setting/this_host.hpp"
 #include "hooks/catalog/catalog.hpp"
 
 namespace ddpd {
@@ -21,11 +20,10 @@ constexpr std::chrono::seconds kStandbyAtLatest{10};
 
 Supervisor::Policy policy_of(const JobSetting& setting) {
   const JobSpec& spec = setting.spec;
-  const bool is_step_of_many = setting.site.nodes > 1 && !setting.site.step.empty();
   return {.workers = static_cast<size_t>(spec.workers_per_node),
           .max_restarts = spec.restart.max,
           .backoff = spec.restart.backoff,
-          .stop_grace = spec.stop_grace + (is_step_of_many ? std::chrono::seconds(1) : Duration()),
+          .stop_grace = spec.stop_grace + setting.stop_delay(),
           .first_attempt = setting.earlier.attempts,
           .is_led = setting.site.nodes > 1};
 }
@@ -96,66 +94,6 @@ void Job::settle_in() {
   if (metrics_address_.port != 0) writer_.publish_target(metrics_address_, host_name());
   add_members(spec().plan);
   save_.every(kSaveEvery);
-}
-
-void Job::request_stop(int signal, bool got_it) {
-  linger_until_ = Time();
-  if (record_.exit_code) return;
-  if (got_it) signal_patience_ms_ = signal_spread_ms();
-  if (membership_) {
-    pass_on_stop(signal, got_it);
-  } else {
-    supervisor_.request_stop(signal);
-  }
-}
-
-void Job::request_kill() {
-  request_stop(SIGKILL);
-  if (!record_.exit_code) supervisor_.request_kill();
-}
-
-void Job::step_out(int signal) {
-  is_stepping_out_ = true;
-  request_stop(signal, /*got_it=*/true);
-}
-
-void Job::forbid_restarts() {
-  may_restart_ = false;
-  supervisor_.forbid_restarts();
-}
-
-// On several nodes it must be the same on all, or the workers of one would be gone before those of
-// another are told.
-int32_t Job::signal_spread_ms() const {
-  if (setting_.site.slurm_job.empty()) return 0;
-  return record_.nodes > 1 && !setting_.site.step.empty() ? 1000 : kSignalSpreadMs;
-}
-
-void Job::notify(int signal) {
-  if (!supervisor_.has_attempt() && !record_.exit_code) {
-    log().info("got {} with no workers running; they will get it after their first step",
-               signal_name(signal));
-    for (int rank = 0; rank < spec().workers_per_node; ++rank) hold_signal(rank, signal);
-    return;
-  }
-  for (int rank = 0; attempt_ && rank < spec().workers_per_node; ++rank)
-    attempt_->send(rank,
-                   {Order::Kind::kNotify, signal, std::min(signal_spread_ms(), kSignalSpreadMs)});
-}
-
-// A warning of preemption comes only once, and a script that has made a step has its handlers.
-void Job::hold_signal(size_t process, int signal) {
-  held_signals_.emplace(process, signal);
-  held_signals_due_.every(std::chrono::milliseconds(100));
-}
-
-void Job::pass_on_held_signals() {
-  std::erase_if(held_signals_, [this](const auto& held) {
-    if (!supervisor_.is_running() || !metrics_->pulse(held.first).has_stepped) return false;
-    attempt_->send(held.first, {Order::Kind::kNotify, held.second, 0});
-    return true;
-  });
-  if (held_signals_.empty()) held_signals_due_.cancel();
 }
 
 void Job::switch_hook(Plan plan, std::optional<Duration> timeout, Switcher::Done done) {

@@ -90,6 +90,11 @@ class Job final : private Supervisor::World {
   void pass_on_stop(int signal, bool got_it);
   void go_on_alone();
 
+  // In job_signals.cpp.
+  int32_t signal_spread_ms() const;
+  void hold_signal(size_t process, int signal);
+  void pass_on_held_signals();
+
   // In job_ending.cpp.
   void finish(int exit_code, int stop_signal, bool blames_process);
   void push_metrics();
@@ -108,9 +113,6 @@ class Job final : private Supervisor::World {
   void warn_of_hook() const;
 
   void on_exit(size_t process, const Exit& exit);
-  int32_t signal_spread_ms() const;
-  void hold_signal(size_t process, int signal);
-  void pass_on_held_signals();
   void watch_for_stalls();
   void renew_standby();
   void start_standby_when_due();

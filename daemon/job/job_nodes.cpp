@@ -62,7 +62,7 @@ void Job::on_order(const Json& order) {
     // What has failed there may have died of a signal that is still on its way here.
     signal_patience_ms_ =
         std::max(signal_patience_ms_, std::min(signal_spread_ms(), kSignalSpreadMs));
-    supervisor_.abandon(now() - cluster::duration_in(order.at("age")));
+    supervisor_.abandon(now() - duration_in(order.at("age")));
   } else if (kind == "stop") {
     const int signal = std::clamp(order.at("signal").get<int>(), 1, SIGSYS);
     if (supervisor_.stop_signal() == 0)
@@ -142,9 +142,8 @@ void Job::on_verdict(const Json& verdict) {
   const bool restarts = verdict.contains("restart_in");
   const int exit_code = restarts ? 0 : verdict.at("exit_code").get<int>();
   if (verdict.contains("cause"))
-    note_failure(
-        root_cause_from(verdict.at("cause")),
-        restarts ? std::optional(cluster::duration_in(verdict.at("restart_in"))) : std::nullopt);
+    note_failure(root_cause_from(verdict.at("cause")),
+                 restarts ? std::optional(duration_in(verdict.at("restart_in"))) : std::nullopt);
   if (restarts) return;
   record_.error = printable(verdict.value("error", ""));
   finish(exit_code, verdict.value("stop_signal", 0), verdict.contains("cause"));

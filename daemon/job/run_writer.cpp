@@ -60,7 +60,7 @@ void RunWriter::job_started(const RunRecord& run, const std::string& host) {
           {"world_size", run.world_size},
           {"nodes", run.nodes},
           {"host", host},
-          {"slurm_job_id", setting_.site.slurm_job}}});
+          {"slurm_job_id", null_if_none(setting_.site.slurm_job)}}});
 }
 
 void RunWriter::attempt_started(int attempt, uint64_t steps) {
@@ -80,14 +80,15 @@ void RunWriter::attempt_failed(const RootCause& cause) {
 }
 
 void RunWriter::hook_switched(const Plan& plan, uint64_t steps) {
-  write({"hook_switched",
-         {{"hook", plan.hook}, {"options", plan.options}, {"steps", earlier_steps() + steps}}});
+  write(
+      {"hook_switched",
+       {{"hook", plan.hook}, {"hook_options", plan.options}, {"steps", earlier_steps() + steps}}});
 }
 
-void RunWriter::stall_began(const Stall& stall) {
+void RunWriter::stall_started(const Stall& stall) {
   Json ranks = Json::array();
   for (const Member& culprit : stall.culprits) ranks.push_back(culprit.label());
-  write({"stall_began", {{"ranks", ranks}, {"in_ddp", stall.is_in_ddp}, {"detail", stall.text}}});
+  write({"stall_started", {{"ranks", ranks}, {"in_ddp", stall.is_in_ddp}, {"detail", stall.text}}});
 }
 
 void RunWriter::stall_ended() { write({"stall_ended", Json::object()}); }
@@ -95,8 +96,8 @@ void RunWriter::stall_ended() { write({"stall_ended", Json::object()}); }
 void RunWriter::job_ended(const RunRecord& run) {
   write({"job_ended",
          {{"exit_code", run.exit_code.value_or(0)},
-          {"stop_signal", run.stop_signal},
-          {"error", run.error}}});
+          {"stop_signal", null_if_none(run.stop_signal)},
+          {"error", null_if_none(run.error)}}});
 }
 
 void RunWriter::publish_target(const Address& address, const std::string& host) {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "daemon/job/setting.hpp"
 #include "daemon/launch/janitor.hpp"
 #include "daemon/output/worker_output.hpp"
 #include "daemon/report/run_record.hpp"
+#include "daemon/setting/setting.hpp"
 #include "daemon/stalls/stall.hpp"
 
 namespace ddpd {
@@ -24,7 +24,7 @@ class RunWriter {
   void process_exited(const std::string& rank, int exit_code);
   void attempt_failed(const RootCause& cause);
   void hook_switched(const Plan& plan, uint64_t steps);
-  void stall_began(const Stall& stall);
+  void stall_started(const Stall& stall);
   void stall_ended();
   void job_ended(const RunRecord& run);
 

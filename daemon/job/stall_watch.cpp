@@ -4,7 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include "common/text.hpp"
-#include "daemon/job/this_host.hpp"
+#include "daemon/setting/this_host.hpp"
 
 namespace ddpd {
 namespace {
@@ -59,7 +59,7 @@ void StallWatch::hear(const StallJudge::News& news) {
     log.warn("{}: {}. Python workers save their stacks in {}/rank-*.stack",
              stall.is_in_ddp ? "stalled" : "a long wait", stall.text,
              printable(job_.setting.folder.logs(attempt_).string()));
-    job_.writer.stall_began(stall);
+    job_.writer.stall_started(stall);
     job_.metrics.ask_for_stacks();
   } else {
     log.info("the stall has outlasted stall.fail_after; stopping the workers");

@@ -229,6 +229,7 @@ void close_other_descriptors() {
 int main(int argc, char** argv) try {
   using namespace ddpd::keeper;
   ::prctl(PR_SET_NAME, kName);
+  ::prctl(PR_SET_PDEATHSIG, SIGCONT);  // one that has been stopped must still clean up
   if (argc == 2 && argv[1] == kJanitorMode) {
     close_other_descriptors();
     remove_files_at_end();

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "common/signals.hpp"
+
 // What passes between the daemon and a keeper. A keeper is a small subreaper in a session of its
 // own. It starts one worker, and exits only when the worker and all its descendants are gone. When
 // the daemon's end of their socket closes, it kills them.
@@ -28,11 +30,6 @@ inline constexpr int kBoardFd = 101;
 inline constexpr int kReleaseFd = 102;  // a standby goes on when it has read a byte
 inline constexpr int kStoreFd = 103;    // the socket on which a courier hosts the store
 inline constexpr int kHighestFd = kStoreFd;
-
-/// What a batch system may send to every process of a job, or else to the daemon alone. A keeper
-/// that gets one itself knows that its worker has too, and does not pass on the daemon's.
-inline constexpr std::array kOutsideSignals{SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
-                                            SIGUSR2, SIGALRM, SIGXCPU, SIGURG};
 
 struct Launch {
   std::string program;

@@ -1,6 +1,5 @@
 #include "daemon/launch/kept_process.hpp"
 
-#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include "common/files.hpp"
@@ -15,10 +14,7 @@ KeptProcess::KeptProcess(EventLoop& loop, Starter& starter, keeper::Launch launc
     : starter_(starter), listener_(std::move(listener)) {
   // In a file, because arguments would show the job's secrets to every user of the host.
   if (!launch.keeps_file_limit) launch.open_files = starter.original_open_files();
-  const UniqueFd file(checked(::memfd_create("ddpd-launch", MFD_CLOEXEC), "memfd_create"));
-  write_all(file.get(), launch.encode());
-  ::lseek(file.get(), 0, SEEK_SET);
-
+  const UniqueFd file = file_in_memory("ddpd-launch", launch.encode());
   descriptors[keeper::kLaunchFd] = file.get();
   keeper_ =
       starter.start(title, std::move(descriptors), [this](int status) { on_keeper_exit(status); });

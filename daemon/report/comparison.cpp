@@ -9,8 +9,8 @@
 #include "common/text.hpp"
 #include "config/hook_reader.hpp"
 #include "config/job_writer.hpp"
+#include "daemon/json/json.hpp"
 #include "daemon/report/diagnosis.hpp"
-#include "daemon/report/json_forms.hpp"
 
 namespace ddpd {
 namespace {
@@ -145,7 +145,7 @@ void Trial::observe_bytes(const WorkerSnapshot& worker) {
 
 std::string text_comparison(const std::vector<Trial>& trials) {
   std::vector<Row> rows{
-      {"hook", "step", "quartiles", "of noop", "unhidden", "sent", "gradient error", "steps"}};
+      {"hook", "step", "quartiles", "of noop", "wait", "sent", "compression error", "steps"}};
   std::string failures;
   for (const Trial& trial : trials) {
     rows.push_back(row_of(trial, trials.back()));
@@ -159,26 +159,23 @@ std::string text_comparison(const std::vector<Trial>& trials) {
 }
 
 std::string json_comparison(const std::vector<Trial>& trials) {
-  const auto or_null = [](const std::optional<double>& value) {
-    return value ? Json(*value) : Json();
-  };
   Json list = Json::array();
   for (const Trial& trial : trials) {
-    Json& entry =
-        list.emplace_back(Json{{"hook", trial.plan.hook},
-                               {"options", trial.plan.options},
-                               {"failure", trial.failure.empty() ? Json() : Json(trial.failure)}});
+    Json& entry = list.emplace_back(Json{{"hook", trial.plan.hook},
+                                         {"hook_options", trial.plan.options},
+                                         {"failure", null_if_none(trial.failure)}});
     if (!trial.failure.empty()) continue;
     entry.update({{"steps", trial.steps},
                   {"step_quartiles", trial.quartiles},
-                  {"unhidden", trial.waiting},
+                  {"wait", trial.waiting},
                   {"sent_bytes", or_null(trial.sent_bytes)},
-                  {"gradient_error", or_null(trial.error)}});
+                  {"compression_error_ratio", or_null(trial.error)}});
   }
   const Advice advice = advice_from(trials);
   return dump(
-      {{"trials", list},
-       {"verdict", advice.text},
+      {{"format", kRunFormat},
+       {"trials", list},
+       {"verdict", Json::array({advice.text})},
        {"choice", advice.choice != nullptr ? Json(spelling_of(advice.choice->plan)) : Json()}},
       2);
 }

@@ -46,7 +46,4 @@ struct Diagnosis {
 /// A few plain sentences.
 std::vector<std::string> verdict_of(const RunRecord& run, const Diagnosis& diagnosis);
 
-/// Of one family, over all its series.
-double total_of(const Measurements& measured, Family family);
-
 }  // namespace ddpd

@@ -46,14 +46,17 @@ Distribution distribution_from(const Json& json) {
   return distribution;
 }
 
-// Each block is its count of steps, and then their parts in nanoseconds.
+// A block is a row of these. New ones go at the end.
+constexpr std::array<const char*, region::kStepParts + 1> kBlockColumns{
+    "count", "whole_ns", "forward_ns", "backward_ns", "gradients_ns", "buffers_ns", "script_ns"};
+
 Json log_as_json(const StepLog& log) {
   Json blocks = Json::array();
   for (const Steps& block : log.blocks()) {
     Json& row = blocks.emplace_back(Json::array({block.count}));
     for (const uint64_t part : block.ns) row.push_back(part);
   }
-  return {{"stride", log.stride()}, {"blocks", blocks}};
+  return {{"stride", log.stride()}, {"columns", kBlockColumns}, {"blocks", blocks}};
 }
 
 StepLog log_from(const Json& json) {
@@ -62,7 +65,8 @@ StepLog log_from(const Json& json) {
   uint64_t first = 0;
   for (const Json& row : json.at("blocks")) {
     Steps block{.count = row.at(0)};
-    for (size_t part = 0; part < block.ns.size(); ++part) block.ns[part] = row.at(part + 1);
+    for (size_t part = 0; part < block.ns.size() && part + 1 < row.size(); ++part)
+      block.ns[part] = row.at(part + 1);
     log.add(first, block);
     first += json.at("stride").get<uint64_t>();
   }
@@ -70,18 +74,6 @@ StepLog log_from(const Json& json) {
 }
 
 }  // namespace
-
-std::string dump(const Json& json, int indent) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
-}
-
-Json parse_shallow(std::string_view text) {
-  constexpr int kDeepest = 16;
-  return Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
-    if (depth > kDeepest) throw Json::other_error::create(0, "it is nested too deeply", nullptr);
-    return true;
-  });
-}
 
 Json as_json(const RootCause& cause) {
   const char* kind = cause.signal != 0 ? "signal" : "exit";
@@ -94,12 +86,12 @@ Json as_json(const RootCause& cause) {
           {"kind", kind},
           {"attempt", cause.attempt},
           {"exit_code", cause.exit_code},
-          {"signal", cause.signal != 0 ? Json(cause.signal) : Json()},
+          {"signal", null_if_none(cause.signal)},
           {"hung", cause.hung},
           {"out_of_memory", cause.out_of_memory},
           {"left_early", cause.left_early},
           {"last_lines", cause.last_lines},
-          {"detail", cause.detail}};
+          {"detail", null_if_none(cause.detail)}};
 }
 
 RootCause root_cause_from(const Json& json) {
@@ -113,12 +105,12 @@ RootCause root_cause_from(const Json& json) {
           .host = json.at("host"),
           .attempt = json.at("attempt"),
           .exit_code = json.at("exit_code"),
-          .signal = json.at("signal").is_null() ? 0 : json.at("signal").get<int>(),
+          .signal = none_if_null<int>(json.at("signal")),
           .hung = json.at("hung"),
           .out_of_memory = json.at("out_of_memory"),
           .left_early = json.at("left_early"),
           .last_lines = json.at("last_lines"),
-          .detail = json.value("detail", "")};
+          .detail = none_if_null<std::string>(json.at("detail"))};
 }
 
 Json labels_as_json(const SeriesKey& key) {

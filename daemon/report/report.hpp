@@ -1,6 +1,5 @@
 #pragma once
 
-#include "common/signals.hpp"
 #include "daemon/report/diagnosis.hpp"
 
 namespace ddpd {

@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 
-#include <sstream>
+#include <climits>
+#include <cstring>
+#include <fstream>
 
 #include "common/files.hpp"
 #include "common/node_list.hpp"
@@ -14,9 +16,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kLargestFile = 1 << 30;
+constexpr size_t kLargestMeasurements = 256 << 20;
+constexpr size_t kLongestEvent = 1 << 20;
 
-Json parse_stored(const std::string& text) {
+Json parse_stored(std::string_view text) {
   Json json = parse_shallow(text);
   if (json.at("format") != kRunFormat) {
     throw std::runtime_error(fmt::format("it has format {}, and this release of ddpd reads {}",
@@ -35,7 +38,7 @@ void apply_event(const Json& event, RunRecord& run, std::string& host) {
     run.world_size = event.at("world_size");
     run.nodes = std::clamp<int>(event.value("nodes", 1), 1, kMostNodes);
   } else if (kind == "attempt_started") {
-    run.attempts = event.at("attempt").get<int>() + 1;
+    run.attempts = std::clamp(event.at("attempt").get<int>(), 0, INT_MAX - 1) + 1;
     run.exit_code.reset();  // a service has resumed it
     run.stop_signal = 0;
     if (run.attempts > 1) run.turns.push_back({event.at("steps"), "restart"});
@@ -44,14 +47,29 @@ void apply_event(const Json& event, RunRecord& run, std::string& host) {
     run.turns.push_back({event.at("steps"), run.hook});
   } else if (kind == "process_started") {
     run.hosts[event.at("rank")] = host;
-  } else if (kind == "stall_began") {
+  } else if (kind == "stall_started") {
     if (event.at("in_ddp") == true) run.last_stall = event.at("detail");
   } else if (kind == "attempt_failed") {
     run.root_cause = root_cause_from(event.at("root_cause"));
   } else if (kind == "job_ended") {
     run.exit_code = event.at("exit_code").get<int>();
-    run.stop_signal = event.value("stop_signal", 0);
-    run.error = event.value("error", "");
+    run.stop_signal = none_if_null<int>(event.at("stop_signal"));
+    run.error = none_if_null<std::string>(event.at("error"));
+  }
+}
+
+// A last line with no end is still being written, or was cut by a crash.
+void apply_events(const fs::path& file, RunRecord& run, std::string& place) {
+  std::ifstream lines(file);
+  if (!lines) throw std::system_error(errno, std::generic_category(), "cannot read " + place);
+  std::string host;
+  std::string line(kLongestEvent, '\0');
+  for (uint64_t number = 1;; ++number) {
+    place = fmt::format("{}:{}", file.string(), number);
+    if (lines.getline(line.data(), std::ssize(line)).eof()) return;
+    if (lines.bad()) throw std::runtime_error(std::strerror(errno));
+    if (lines.fail()) throw std::runtime_error("the line is longer than 1 MiB");
+    apply_event(parse_stored({line.data(), static_cast<size_t>(lines.gcount() - 1)}), run, host);
   }
 }
 
@@ -99,17 +117,11 @@ RunRecord read_node(const fs::path& node) {
   RunRecord run;
   std::string place = (node / kEventsFile).string();
   try {
-    std::istringstream lines(read_file(place, kLargestFile));
-    int number = 0;
-    std::string host;
-    // A last line with no end is still being written, or was cut by a crash.
-    for (std::string line; std::getline(lines, line) && !lines.eof();) {
-      place = fmt::format("{}:{}", (node / kEventsFile).string(), ++number);
-      apply_event(parse_stored(line), run, host);
-    }
+    apply_events(node / kEventsFile, run, place);
     place = node / kMeasurementsFile;
     if (fs::exists(place))
-      run.workers = workers_from(parse_stored(read_file(place, kLargestFile)).at("workers"));
+      run.workers =
+          workers_from(parse_stored(read_file(place, kLargestMeasurements)).at("workers"));
   } catch (const std::system_error& error) {
     throw UsageError(printable(error.what()));
   } catch (const std::exception& error) {

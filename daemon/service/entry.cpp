@@ -9,11 +9,6 @@ namespace ddpd {
 namespace {
 
 template <typename Value>
-Json or_null(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
-}
-
-template <typename Value>
 void read_optional(const Json& json, std::optional<Value>& value) {
   if (!json.is_null()) value = json.get<Value>();
 }
@@ -120,7 +115,8 @@ Json Entry::status() const {
           {"attempts", attempts},
           {"exit_code", or_null(exit_code)},
           {"seconds", seconds},
-          {"run", run.empty() ? Json() : Json(run)},
+          {"accepted_at", accepted_at},
+          {"run", null_if_none(run)},
           {"note", note}};
 }
 

@@ -3,9 +3,9 @@
 #include <array>
 #include <optional>
 
-#include "daemon/job/run_folder.hpp"
-#include "daemon/report/json_forms.hpp"
+#include "daemon/json/json.hpp"
 #include "daemon/service/slots.hpp"
+#include "daemon/setting/run_folder.hpp"
 
 namespace ddpd {
 

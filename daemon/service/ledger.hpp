@@ -2,20 +2,10 @@
 
 #include "daemon/loop/errands.hpp"
 #include "daemon/service/entry.hpp"
+#include "daemon/service/state_lock.hpp"
 #include "metrics/export/job_directory.hpp"
 
 namespace ddpd {
-
-/// The claim of one service to a state folder. Making it blocks, and throws UsageError.
-struct StateLock {
-  explicit StateLock(const std::filesystem::path& state_dir);
-
-  UniqueFd daemon;
-
-  /// For the keepers. It is had only once an earlier service's workers are gone, which must not
-  /// write checkpoints beside their successors.
-  UniqueFd processes;
-};
 
 /// The jobs that a service has accepted: in memory, and each in a file that outlasts a crash.
 class Ledger {

@@ -3,7 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "common/text.hpp"
-#include "daemon/job/run_folder.hpp"
+#include "daemon/setting/run_folder.hpp"
 
 namespace ddpd {
 

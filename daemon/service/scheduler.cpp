@@ -29,6 +29,7 @@ Scheduler::Scheduler(World world)
         postponed_.clear();
         schedule();
       }) {
+  reconfigure();
   for (auto& [id, entry] : world_.ledger.entries()) {
     if (entry.state == JobState::kRunning) recover(entry);
   }
@@ -56,11 +57,6 @@ void Scheduler::recover(Entry& entry) {
     spdlog::warn("job {} is not resumed: {}", in_quotes(entry.name), kNoRestartLeft);
   }
   world_.ledger.save(entry);
-}
-
-std::string Scheduler::why_never(const Need& need) {
-  slots_.configure(world_.spec.slots);
-  return slots_.why_never(need);
 }
 
 // No job overtakes one that is waiting, so a large one cannot starve.
@@ -103,12 +99,14 @@ void Scheduler::prepare(Entry& entry) {
   const uint64_t id = entry.id;
   started_[id] = nullptr;
   const auto prepared = std::make_shared<std::unique_ptr<JobSetting>>();
-  const auto open_folder = [prepared, entry] {
+  const auto open_folder = [prepared, entry, devices = slots_.devices_of(id)] {
     JobSpec spec = entry.read_spec();
     Site site = site_of(spec, {});  // the submitter's SLURM job is not this one's
     if (entry.folder()) site.node = entry.node;
-    *prepared = std::make_unique<JobSetting>(JobSetting::prepare(
-        spec, site, entry.environment.value_or(current_environment()), entry.folder()));
+    Environment inherited = entry.environment.value_or(current_environment());
+    if (devices) inherited["CUDA_VISIBLE_DEVICES"] = *devices;
+    *prepared =
+        std::make_unique<JobSetting>(JobSetting::prepare(spec, site, inherited, entry.folder()));
     if (entry.attempts > 0 && entry.folder()) (*prepared)->earlier = entry.folder().reopen();
     (*prepared)->earlier.attempts = entry.attempts;
   };
@@ -129,6 +127,13 @@ void Scheduler::prepare(Entry& entry) {
   });
 }
 
+// The ledger says that it runs, but it has not started after all.
+void Scheduler::take_back(Entry& entry) {
+  entry.state = JobState::kQueued;
+  --entry.attempts;
+  world_.ledger.save(entry);
+}
+
 // It was valid when it was accepted, so the cause may pass: a full disk, or a mount that is late.
 void Scheduler::postpone(Entry& entry, const std::string& why) {
   const std::string note = "cannot start yet: " + why;
@@ -141,8 +146,6 @@ void Scheduler::postpone(Entry& entry, const std::string& why) {
 
 void Scheduler::launch(Entry& entry, JobSetting setting) {
   entry.note.clear();
-  if (const auto devices = slots_.devices_of(entry.id))
-    setting.inherited["CUDA_VISIBLE_DEVICES"] = *devices;
   setting.log = spdlog::default_logger()->clone(printable(entry.name));
   setting.shows_output = false;
   setting.shares_endpoint = true;
@@ -153,9 +156,8 @@ void Scheduler::launch(Entry& entry, JobSetting setting) {
                               Job::Listener{[this, &entry] { on_job_change(entry); },
                                             [this, &entry] { on_job_end(entry); }});
   } catch (const std::system_error& error) {
-    spdlog::error("job {} cannot start: {}", in_quotes(entry.name), error.what());
-    entry.exit_code = 1;
-    settle(entry, JobState::kFailed, error.what());
+    take_back(entry);
+    postpone(entry, error.what());
     return;
   }
   Job& job = *started_[entry.id];
@@ -219,11 +221,7 @@ void Scheduler::shut_down(int signal) {
   is_shutting_down_ = true;
   std::erase_if(started_, [this](const auto& started) {
     Entry& entry = world_.ledger.entries().at(started.first);
-    if (!started.second && entry.state == JobState::kRunning) {
-      entry.state = JobState::kQueued;
-      --entry.attempts;
-      world_.ledger.save(entry);
-    }
+    if (!started.second && entry.state == JobState::kRunning) take_back(entry);
     return !started.second;
   });
   for_each_job([signal](Job& job) { job.step_out(signal); });

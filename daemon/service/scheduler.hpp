@@ -26,7 +26,10 @@ class Scheduler {
   explicit Scheduler(World world);
 
   /// Why a job could never start; empty if it could.
-  std::string why_never(const Need& need);
+  std::string why_never(const Need& need) const { return slots_.why_never(need); }
+
+  /// Takes the slots that the World's `spec` has now.
+  void reconfigure() { slots_.configure(world_.spec.slots); }
 
   /// Starts what fits.
   void schedule();
@@ -53,6 +56,7 @@ class Scheduler {
  private:
   void recover(Entry& entry);
   void prepare(Entry& entry);
+  void take_back(Entry& entry);
   void postpone(Entry& entry, const std::string& why);
   void launch(Entry& entry, JobSetting setting);
   void on_job_change(Entry& entry);

@@ -43,7 +43,9 @@ void Service::run() {
   try {
     control_ = std::make_unique<control::Server>(
         services_, frontage_.metrics(), socket,
-        [this](const Json& request, const control::Reply& reply) { answer(request, reply); });
+        [this](const control::Request& request, const control::Reply& reply) {
+          answer(request, reply);
+        });
   } catch (const std::system_error& error) {
     throw UsageError("socket: " + printable(error.what()));
   }
@@ -62,6 +64,7 @@ std::vector<std::string> Service::reconfigure(DaemonSpec spec, const JobsFolder&
         "state_dir, socket and metrics.listen change only when the service starts; the running "
         "configuration stays in force"};
   spec_ = std::move(spec);
+  scheduler_.reconfigure();
   return take_folder(folder);
 }
 
@@ -141,8 +144,8 @@ std::string Service::why_refused(const Entry& entry) {
   return never.empty() ? "" : job + " could never start: " + never;
 }
 
-void Service::answer(const Json& request, const control::Reply& reply) {
-  const std::string command = request.at("command");
+void Service::answer(const control::Request& request, const control::Reply& reply) {
+  const std::string& command = request.command;
   if (command == "status") {
     reply.send(status(request));
   } else if (command == "submit") {
@@ -150,9 +153,9 @@ void Service::answer(const Json& request, const control::Reply& reply) {
   } else if (command == "reload") {
     frontage_.reload(reply);
   } else if (command == "stop") {
-    stop(live_entry(request.at("job")), request, reply);
+    stop(live_entry(request.job), request, reply);
   } else if (command == "switch-hook") {
-    Job* job = scheduler_.job_of(live_entry(request.at("job")).id);
+    Job* job = scheduler_.job_of(live_entry(request.job).id);
     if (job == nullptr)
       throw std::runtime_error("the job is still queued; stop it, and submit it with that hook");
     control::switch_hook(*job, request, reply);
@@ -161,9 +164,9 @@ void Service::answer(const Json& request, const control::Reply& reply) {
   }
 }
 
-void Service::submit(const Json& request, const control::Reply& reply) {
-  const auto entry = std::make_shared<Entry>(Entry{
-      .yaml = request.at("yaml"), .environment = request.at("environment").get<Environment>()});
+void Service::submit(const control::Request& request, const control::Reply& reply) {
+  const auto entry =
+      std::make_shared<Entry>(Entry{.yaml = request.yaml, .environment = request.environment});
   errands_.run([entry] { *entry = Entry::of(entry->read_spec(), entry->environment); },
                [this, entry, reply](const std::string& error) {
                  const std::string refusal = error.empty() ? why_refused(*entry) : error;
@@ -192,7 +195,7 @@ void Service::admit(Entry entry, const control::Reply& reply) {
   });
 }
 
-void Service::stop(Entry& entry, const Json& request, const control::Reply& reply) {
+void Service::stop(Entry& entry, const control::Request& request, const control::Reply& reply) {
   if (Job* job = scheduler_.job_of(entry.id)) {
     control::stop(*job, request, reply);
     entry.is_told_to_stop = true;
@@ -203,8 +206,8 @@ void Service::stop(Entry& entry, const Json& request, const control::Reply& repl
   }
 }
 
-Json Service::status(const Json& request) {
-  const std::string name = request.value("job", "");
+Json Service::status(const control::Request& request) {
+  const std::string& name = request.job;
   Json daemon = control::daemon_status("serve", frontage_.metrics_address());
   daemon["runs_dir"] = spec_.runs_dir.string();
   Json jobs = Json::array();
@@ -212,7 +215,7 @@ Json Service::status(const Json& request) {
     if (!name.empty() && entry.name != name) continue;
     Json& status = jobs.emplace_back(entry.status());
     if (const Job* job = scheduler_.job_of(id))
-      status.update(control::live_status(*job, request.value("ranks", false)));
+      status.update(control::live_status(*job, request.with_ranks));
   }
   return {{"daemon", daemon}, {"jobs", jobs}};
 }

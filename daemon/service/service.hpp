@@ -22,11 +22,11 @@ class Service {
   void request_due_hooks();
   std::string why_refused(const Entry& entry);
 
-  void answer(const Json& request, const control::Reply& reply);
-  void submit(const Json& request, const control::Reply& reply);
+  void answer(const control::Request& request, const control::Reply& reply);
+  void submit(const control::Request& request, const control::Reply& reply);
   void admit(Entry entry, const control::Reply& reply);
-  void stop(Entry& entry, const Json& request, const control::Reply& reply);
-  Json status(const Json& request);
+  void stop(Entry& entry, const control::Request& request, const control::Reply& reply);
+  Json status(const control::Request& request);
   Entry& live_entry(const std::string& name);
 
   Duration shut_down(int signal);

@@ -29,7 +29,7 @@ Standing standing_from(const Json& json) {
                                         Standing::State::kRunning, Standing::State::kGone),
                     .waits_in = std::min(json.at(3).get<region::Source>(), region::Source::kScript),
                     .model = json.at(4),
-                    .waited = from_seconds(std::clamp(json.at(5).get<double>(), 0.0, 1e9))};
+                    .waited = duration_in(json.at(5))};
   for (const Json& at : json.at(6))
     standing.positions[at.at(0)] = {at.at(1).get<uint64_t>(), at.at(2).get<uint64_t>()};
   return standing;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "common/duration.hpp"
+#include "daemon/json/json.hpp"
 #include "daemon/launch/member.hpp"
-#include "daemon/report/json_forms.hpp"
 #include "metrics/export/region_reader.hpp"
 
 namespace ddpd {

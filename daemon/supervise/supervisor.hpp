@@ -6,7 +6,7 @@
 namespace ddpd {
 
 /// Decides when a job's processes start, stop and start again. It does no I/O and reads no clock of
-/// its own, and every state but kRunning has a deadline.
+/// its own, and every state has a deadline but kRunning, and the wait for a Leader.
 class Supervisor {
  public:
   // A Python with torch can take several seconds from hanging up to exiting.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/job/setting.hpp"
+#include "daemon/setting/setting.hpp"
 #include "daemon/tasks/fellow.hpp"
 
 namespace ddpd::tasks {

@@ -1,6 +1,5 @@
 #include "daemon/tasks/deputy.hpp"
 
-#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include <list>
@@ -36,15 +35,14 @@ class Deputy {
       : rank_(site.rank),
         socket_(wait_for_first_task(job, site)),
         watch_(loop_, socket_.get(), [this] { receive(); }) {
-    const UniqueFd file(checked(::memfd_create("ddpd-task", MFD_CLOEXEC), "memfd_create"));
-    write_all(file.get(), Introduction::of(job, site, children_.original_open_files()).encode());
-    ::lseek(file.get(), 0, SEEK_SET);
+    const UniqueFd file = file_in_memory(
+        "ddpd-task", Introduction::of(job, site, children_.original_open_files()).encode());
     send_packet(socket_.get(), {Packet::Kind::kHello}, {{0, file.get()}});
 
     // The first task gets every signal that this one does, unless somebody aims at this one alone.
     std::set<int> stopping = job.stop_signals;
     stopping.insert({SIGINT, SIGTERM, SIGQUIT});
-    for (const int signal : keeper::kOutsideSignals) {
+    for (const int signal : kOutsideSignals) {
       handlers_.emplace_back(loop_, signal, [this, signal, stops = stopping.contains(signal)] {
         if (stops) send_packet(socket_.get(), {.kind = Packet::Kind::kStop, .value = signal});
       });

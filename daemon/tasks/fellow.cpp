@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <poll.h>
+#include <spdlog/spdlog.h>
 #include <sys/socket.h>
 
 #include "common/digest.hpp"
@@ -14,12 +15,7 @@
 namespace ddpd::tasks {
 namespace {
 
-bool becomes_readable(int fd, Time deadline) {
-  for (pollfd ready{fd, POLLIN, 0}; Clock::now() < deadline;) {
-    if (::poll(&ready, 1, 100) > 0) return true;
-  }
-  return false;
-}
+constexpr std::chrono::seconds kQuietWait{10};
 
 }  // namespace
 
@@ -54,12 +50,17 @@ std::vector<std::unique_ptr<Fellow>> Fellow::gather(const JobSpec& job, const Si
   const UniqueFd listening = listen_for_deputies(site);
   const Time deadline = Clock::now() + job.rendezvous.timeout;
   const uint64_t digest = Introduction::of(job, site, 0).job_digest;
+  if (!becomes_ready(listening.get(), POLLIN, std::min(deadline, Clock::now() + kQuietWait)))
+    spdlog::warn(
+        "waiting for ddpd in this node's other {} SLURM tasks; in the shell of `srun --pty`, give "
+        "--standalone",
+        fellows.size());
   size_t alike = 0;
   while (std::count(fellows.begin(), fellows.end(), nullptr) > 0 &&
-         becomes_readable(listening.get(), deadline)) {
+         becomes_ready(listening.get(), POLLIN, deadline)) {
     UniqueFd socket(::accept4(listening.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (!socket || control::peer_of(socket.get()) != ::geteuid() ||
-        !becomes_readable(socket.get(), deadline))
+        !becomes_ready(socket.get(), POLLIN, deadline))
       continue;
     auto hello = receive_packet(socket.get());
     if (!hello) continue;

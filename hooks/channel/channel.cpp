@@ -3,7 +3,7 @@
 #include <ATen/Parallel.h>
 #include <torch/csrc/autograd/engine.h>
 
-#include "hooks/timing/phase_timer.hpp"
+#include "hooks/compat/reducer.hpp"
 
 namespace ddpd {
 namespace {
@@ -152,7 +152,8 @@ void Channel::follow_group(const Bucket& bucket) {
 // cost context switches, so the lane waits until the training thread is about to sleep.
 bool Channel::should_hold(const Bucket& bucket, Route route) {
   if (route == Route::kProcessGroup || bucket.source.isLast() || probed_in_step_ == bucket.step ||
-      shared_->links.memory() != Links::Memory::kSharedWithoutSpareCores || !in_backward()) {
+      shared_->links.memory() != Links::Memory::kSharedWithoutSpareCores ||
+      !compat::in_backward()) {
     return false;
   }
   // The last bucket may never come, if its parameters are unused.

@@ -39,9 +39,8 @@ class Channel {
   FuturePtr run_on_device(const Bucket& bucket, Route route, const std::function<void()>& enqueue);
 
   /// Runs `task` on the model's lane, and for a bucket on a device with a stream of the lane's own.
-  /// The future completes with the bucket's tensor when it
-  /// returns, or fails with what it throws. Then the model's links are closed, and later tasks fail
-  /// too.
+  /// The future completes with the bucket's tensor when it returns, or fails with what it throws.
+  /// Then the model's links are closed, and later tasks fail too.
   FuturePtr defer(const Bucket& bucket, Route route, std::function<void(Links&)> task);
 
  private:

@@ -5,8 +5,7 @@
 
 #include <random>
 
-#include "hooks/channel/gloo_transport.hpp"
-#include "hooks/channel/tensors.hpp"
+#include "hooks/compat/transfers.hpp"
 #include "hooks/transport/shared_memory.hpp"
 
 namespace ddpd {
@@ -38,9 +37,9 @@ Introduction::Introduction(c10d::ProcessGroup& group, c10::Device device) : card
   Card card = own_card();
   const at::Tensor on_host =
       at::empty({sizeof card}, at::TensorOptions(at::kByte).pinned_memory(device.is_cuda()));
-  std::vector mine{on_host.copy_(borrow(bytes_of(card))).to(device, /*non_blocking=*/true)};
-  for (int rank = 0; rank < group.getSize(); ++rank) cards_[0].push_back(at::empty_like(mine[0]));
-  work_ = group.allgather(cards_, mine);
+  mine_ = {on_host.copy_(borrow(bytes_of(card))).to(device, /*non_blocking=*/true)};
+  for (int rank = 0; rank < group.getSize(); ++rank) cards_[0].push_back(at::empty_like(mine_[0]));
+  work_ = group.allgather(cards_, mine_);
 }
 
 Company Introduction::finish() {

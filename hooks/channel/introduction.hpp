@@ -22,6 +22,7 @@ class Introduction {
   Company finish();
 
  private:
+  std::vector<at::Tensor> mine_;  // NCCL lets go of it at wait(), when it may not have read it yet
   std::vector<std::vector<at::Tensor>> cards_;
   c10::intrusive_ptr<c10d::Work> work_;
 };

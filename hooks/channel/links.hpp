@@ -2,6 +2,7 @@
 
 #include "hooks/algorithms/sparse_rows.hpp"
 #include "hooks/channel/introduction.hpp"
+#include "hooks/channel/sparse_gradient.hpp"
 #include "hooks/channel/tensors.hpp"
 #include "hooks/server/client.hpp"
 

@@ -1,5 +1,6 @@
 #include "hooks/compat/reducer.hpp"
 
+#include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/distributed/c10d/logger.hpp>
 
 namespace ddpd::compat {
@@ -36,6 +37,8 @@ struct Protected : c10d::Reducer {
 };
 
 }  // namespace
+
+bool in_backward() { return torch::autograd::get_current_graph_task_id() != -1; }
 
 int divisor_of(const c10d::Reducer& reducer) {
   const int divisor = reducer.*&Protected::div_factor_;

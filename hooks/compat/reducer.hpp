@@ -6,6 +6,9 @@
 // these members fails to compile here.
 namespace ddpd::compat {
 
+/// Whether the autograd engine is running this thread. A rank in join() calls hooks outside it.
+bool in_backward();
+
 /// What plain DDP would divide this rank's gradients by. Under join() it can be less than the
 /// group's size. A rank that has joined has a stale one, but sends zeros.
 int divisor_of(const c10d::Reducer& reducer);

@@ -2,7 +2,7 @@
 
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "hooks/channel/gloo_transport.hpp"
+#include "hooks/compat/transfers.hpp"
 
 namespace ddpd {
 namespace {

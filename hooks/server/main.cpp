@@ -7,7 +7,7 @@
 #include <csignal>
 
 #include "common/unique_fd.hpp"
-#include "hooks/channel/gloo_transport.hpp"
+#include "hooks/compat/transfers.hpp"
 #include "hooks/server/table.hpp"
 #include "metrics/meter/abi.h"
 #include "metrics/record/abi.h"

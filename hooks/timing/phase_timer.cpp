@@ -3,13 +3,12 @@
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/function.h>
 
+#include "hooks/compat/reducer.hpp"
 #include "metrics/record/region.hpp"
 
 namespace ddpd {
 
 using torch::autograd::get_current_graph_task_id;
-
-bool in_backward() { return get_current_graph_task_id() != -1; }
 
 class PhaseTimer::OnBackward final : public torch::autograd::FunctionPreHook {
  public:
@@ -17,7 +16,7 @@ class PhaseTimer::OnBackward final : public torch::autograd::FunctionPreHook {
 
   torch::autograd::variable_list operator()(
       const torch::autograd::variable_list& gradients) override {
-    if (const auto timer = timer_.lock(); timer && in_backward())
+    if (const auto timer = timer_.lock(); timer && compat::in_backward())
       timer->backward_started(meter::Moment::kBackwardBegins);
     return gradients;
   }
@@ -36,7 +35,7 @@ PhaseTimer::PhaseTimer(const std::string& name, const std::string& group) {
 }
 
 void PhaseTimer::forward_started() {
-  if (!in_backward()) graph_task_ = -1;  // the last one may have ended in an exception
+  if (!compat::in_backward()) graph_task_ = -1;  // the last one may have ended in an exception
   note(meter::Moment::kForwardBegins);
 }
 
@@ -57,12 +56,12 @@ void PhaseTimer::forward_ended(const std::vector<at::Tensor>& outputs) {
 }
 
 void PhaseTimer::bucket_ready() {
-  if (graph_task_ == -1 && awaits_backward_ && in_backward())
+  if (graph_task_ == -1 && awaits_backward_ && compat::in_backward())
     backward_started(meter::Moment::kBackwardHasBegun);
 }
 
 void PhaseTimer::last_bucket_ready() {
-  if (!in_backward() || graph_task_ == get_current_graph_task_id()) return;
+  if (!compat::in_backward() || graph_task_ == get_current_graph_task_id()) return;
   torch::autograd::Engine::get_default_engine().queue_callback(
       [self = shared_from_this()] { self->note(meter::Moment::kBackwardComputed); });
 }

@@ -10,9 +10,6 @@
 
 namespace ddpd {
 
-/// Whether the autograd engine is running this thread. A rank in join() calls hooks outside it.
-bool in_backward();
-
 /// One model in the meter, which it tells where the forward and backward passes begin and end.
 class PhaseTimer : public std::enable_shared_from_this<PhaseTimer> {
  public:

@@ -146,11 +146,13 @@ FuturePtr TimedHook::runHook(c10d::GradBucket& source) {
     ddpd_wait_end();
     throw;
   }
-  // On a GPU it lands on a stream that has waited for the result, and that holds up no other.
-  const c10::Device device = source.getBuffer().device();
+  // A result that is only enqueued lands on a stream that waits for it, and holds up no other. Any
+  // other lands on the stream of whoever completes it.
+  const bool is_enqueued =
+      future->completed() && !future->devices().empty() && !source.getBuffer().is_cpu();
   future->addCallback(
-      [flight, stream = device.is_cpu() ? std::nullopt : std::optional(landing_stream_.on(device))](
-          c10::ivalue::Future& done) {
+      [flight, stream = is_enqueued ? std::optional(landing_stream_.on(source.getBuffer().device()))
+                                    : std::nullopt](c10::ivalue::Future& done) {
         const c10::OptionalStreamGuard guard(stream);
         if (stream) done.wait();
         flight->land(done.hasError());

@@ -42,6 +42,14 @@ double value_of(Family family, uint64_t stored) {
   return static_cast<double>(stored) / (storage == Storage::kTimeCounter ? 1e9 : 1);
 }
 
+double total_of(const Measurements& measured, Family family) {
+  double total = 0;
+  for (const auto& [key, stored] : measured.scalars) {
+    if (key.family == family) total += value_of(family, stored);
+  }
+  return total;
+}
+
 uint64_t stored_form(Family family, double value) {
   if (info_of(family).storage == Storage::kGauge) return std::bit_cast<uint64_t>(value);
   const double units = std::round(value / value_of(family, 1));

@@ -31,4 +31,7 @@ struct Measurements {
 double value_of(Family family, uint64_t stored);
 uint64_t stored_form(Family family, double value);
 
+/// Of one family, over all its series.
+double total_of(const Measurements& measured, Family family);
+
 }  // namespace ddpd

@@ -20,11 +20,21 @@ size_t discard(char* /*data*/, size_t size, size_t count, void* /*context*/) {
   return size * count;
 }
 
+size_t note_status(char* data, size_t size, size_t count, void* status) {
+  const std::string line(data, size * count);
+  if (const size_t space = line.find(' '); line.starts_with("HTTP/") && space != std::string::npos)
+    *static_cast<int*>(status) = static_cast<int>(std::strtol(&line[space], nullptr, 10));
+  return line.size();
+}
+
 }  // namespace
 
 int ddpd_push(const std::string& url, const std::map<std::string, std::string>& group,
               const std::vector<prometheus::MetricFamily>& families, std::string& problem) {
-  const auto configure = [](CURL* curl) {
+  int answer = 0;  // the library calls a redirection 200
+  const auto configure = [&answer](CURL* curl) {
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, note_status);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, &answer);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT, 10L);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, discard);  // it would go to stdout
@@ -36,5 +46,5 @@ int ddpd_push(const std::string& url, const std::map<std::string, std::string>& 
   // earlier job of this name has exported.
   const int status = gateway.PushAdd();
   if (status < 0) problem = curl_easy_strerror(static_cast<CURLcode>(-status));
-  return status;
+  return status < 0 ? status : answer;
 }

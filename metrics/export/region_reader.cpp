@@ -1,6 +1,5 @@
 #include "metrics/export/region_reader.hpp"
 
-#include <cmath>
 #include <optional>
 
 #include "common/text.hpp"

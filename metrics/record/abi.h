@@ -1,24 +1,14 @@
-/* The recorder's C ABI, in libddpd_record.so.
- *
- * Every function may be called from any thread, and from forked children. None locks, allocates or
- * makes a system call, except to log a kind of misuse for the first time. Without a daemon they do
- * nothing. Text is a pointer and a size in bytes, and need not end in NUL. */
+/* The rest of the recorder's C ABI, for ddpd's own parts. The rules of ddpd/record.h hold. */
 #pragma once
 
-#include <stddef.h> /* NOLINT(modernize-deprecated-headers): this is C */
-#include <stdint.h> /* NOLINT(modernize-deprecated-headers) */
+#include <stdint.h> /* NOLINT(modernize-deprecated-headers): this is C */
+
+#include "ddpd/record.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 #pragma GCC visibility push(default)
-
-/* Whether this process has a daemon to record for. */
-int ddpd_attached(void);
-
-void ddpd_record_start(const char* type, size_t type_size, const char* key, size_t key_size,
-                       const char* name, size_t name_size);
-void ddpd_record_end(const char* type, size_t type_size, const char* key, size_t key_size);
 
 /* Finds or makes the series of a family in families.hpp, with one NUL-terminated value for each of
  * its labels. The handle lasts as long as the process. It is null without a daemon and past the

@@ -20,7 +20,6 @@ inline uint64_t monotonic_ns() {
 /// it. Use the one method that suits the family's Storage.
 class Series {
  public:
-  Series() = default;
   Series(Family family, std::initializer_list<const char*> labels)
       : handle_(ddpd_series_open(static_cast<uint32_t>(family), labels.begin(), labels.size())) {}
 

@@ -21,7 +21,8 @@ TEST(Text, NothingThatATerminalObeysIsPrinted) {
 TEST(Text, SuggestsTheNearestChoice) {
   EXPECT_THAT(suggestion("fp61", {"bf16", "fp16", "int8"}),
               testing::StartsWith("did you mean \"fp16\"?"));
-  EXPECT_EQ(nearest("workers", {"workdir", "workers_per_node"}), "workers_per_node");
+  EXPECT_TRUE(suggestion("workers", {"workdir", "workers_per_node"})
+                  .starts_with(R"(did you mean "workers_per_node")"));
 }
 
 TEST(Durations, ArePrintedForPeopleAndForFiles) {

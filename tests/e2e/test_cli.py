@@ -100,7 +100,7 @@ print(json.dumps(taken))
 def test_the_report_has_each_spans_statistics_per_rank_and_overall(start):
     run = start(python(SPANS), workers=2).wait()
     taken = [json.loads(run.log(rank)) for rank in (0, 1)]
-    (span,) = run.report["spans"]
+    (span,) = run.report["latencies"]
     assert span["labels"] == {"type": "io", "name": "nap"}
     for found, times in ((span["ranks"]["1"], taken[1]), (span["overall"], taken[0] + taken[1])):
         assert found["count"] == len(times)

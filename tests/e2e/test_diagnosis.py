@@ -104,7 +104,7 @@ def test_a_stuck_rank_is_named_in_time_and_fails_the_attempt(troubled, hosts, ho
     runs = troubled(hosts, {"rank": rank, "stuck": how, "busy": True}, **keys)
     since = stuck_since(runs[0], rank)
     for run in runs:
-        event = wait_for(lambda run=run: run.events("stall_began"), "the warning")[0]
+        event = wait_for(lambda run=run: run.events("stall_started"), "the warning")[0]
         assert (event["ranks"], event["in_ddp"]) == ([str(rank)], True)
         assert words in event["detail"]
         assert 1.5 < event["time"] - since < 2 + 2
@@ -144,7 +144,7 @@ def test_the_scripts_barrier_gets_only_a_warning(troubled):
     (run,) = troubled(1, {"rank": 0, "stuck": "barrier"}, 2, stall=stall)
     since = stuck_since(run, 0)
     wait_for(
-        lambda: "a long wait: rank 0 on" in run.stderr and run.events("stall_began"), "the warning"
+        lambda: "a long wait: rank 0 on" in run.stderr and run.events("stall_started"), "the warning"
     )
     wait_for(lambda: time.time() > since + 4, "the time in which a stall would have failed")
     assert run.scrape().sum("ddpd_job_stalled") == 0
@@ -161,5 +161,5 @@ def test_a_pause_of_all_is_no_stall_and_a_healthy_run_names_nobody(troubled):
     assert "No rank is slower than the others." in run.stderr
     # Only start-up may have waited that long.
     assert all(
-        e["time"] < run.events("job_ended")[0]["time"] - 4 for e in run.events("stall_began")
+        e["time"] < run.events("job_ended")[0]["time"] - 4 for e in run.events("stall_started")
     )

@@ -40,7 +40,7 @@ def test_prometheus_counts_every_bucket_of_a_python_and_a_cpp_job(start, tmp_pat
                 f'histogram_quantile(0.99, sum by (le) ({hook}_bucket{{job_name="{name}"}}))'
             )
             (run.folder / "go").touch()
-            (span,) = (s for s in run.wait().report["spans"] if s["metric"] == hook)
+            (span,) = (s for s in run.wait().report["latencies"] if s["metric"] == hook)
             assert p99 == pytest.approx(span["overall"]["p99"], rel=0.7)
 
 
@@ -48,7 +48,7 @@ def test_a_late_rank_shows_as_hook_latency_on_the_other(start):
     run = start(script("delayed.py"), workers=2).wait()
 
     def median(metric, rank, **labels):
-        spans = run.report["spans"]
+        spans = run.report["latencies"]
         (span,) = (
             s for s in spans if s["metric"] == metric and labels.items() <= s["labels"].items()
         )

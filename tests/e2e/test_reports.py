@@ -41,7 +41,7 @@ def test_the_page_of_a_crashed_run_has_plots_and_keeps_names_as_text(start, tmp_
     page = Page((tmp_path / "page.html").read_text())
     assert "script" not in page.tags
     assert not page.attributes & {"src", "href"}
-    assert page.tags.count("svg") == 2 + len(run.report["spans"])
+    assert page.tags.count("svg") == 2 + len(run.report["latencies"])
     assert page.text.count("alert(1)</script>&amp;") >= 4
     assert "exited with code 3" in page.text
     refused = ddpd("report", run.path, "--html", tmp_path / "no" / "page.html")
@@ -73,7 +73,7 @@ def test_compare_puts_hooks_beside_noop(tmp_path):
     exact, half, low_rank, noop = found["trials"]
     assert half["sent_bytes"] == pytest.approx(exact["sent_bytes"] / 2, rel=0.05)
     assert noop["sent_bytes"] == 0 < low_rank["sent_bytes"] < half["sent_bytes"]
-    assert 0 < half["gradient_error"] < 1e-3 < low_rank["gradient_error"]
+    assert 0 < half["compression_error_ratio"] < 1e-3 < low_rank["compression_error_ratio"]
     assert all(trial["steps"] >= 30 for trial in found["trials"])
     assert ddpd("check", job, "--hook", found["choice"]).returncode == 0
     assert not (tmp_path / "ddpd-runs" / "latest").exists()

@@ -55,7 +55,7 @@ def check_layout(ddpd, folder, backend, ranks, device):
         return
 
     results = [json.loads(line) for line in re.findall(r"\] result (.*)", run.stdout)]
-    spans = json.loads(subprocess.check_output([ddpd, "report", folder, "--json"]))["spans"]
+    spans = json.loads(subprocess.check_output([ddpd, "report", folder, "--json"]))["latencies"]
 
     def median_of(**labels):
         found = [s["overall"]["p50"] for s in spans if labels.items() <= s["labels"].items()]

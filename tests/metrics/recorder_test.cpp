@@ -2,9 +2,9 @@
 
 #include <thread>
 
+#include "ddpd/record.hpp"
 #include "metrics/export/scrape.hpp"
 #include "metrics/record/internal.hpp"
-#include "metrics/record/record.hpp"
 #include "metrics/record/series.hpp"
 #include "tests/metrics/recorded.hpp"
 #include "tests/seeded.hpp"

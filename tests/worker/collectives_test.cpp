@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "worker/ddpd.hpp"
+#include "ddpd/ddpd.hpp"
 
 namespace ddpd {
 namespace {

@@ -4,7 +4,7 @@
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/linear.h>
 
-#include "worker/ddpd.hpp"
+#include "ddpd/ddpd.hpp"
 
 namespace ddpd {
 namespace {

@@ -2,9 +2,9 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <gtest/gtest.h>
 
+#include "ddpd/ddpd.hpp"
 #include "hooks/channel/tensors.hpp"
 #include "hooks/device/compressors.hpp"
-#include "worker/ddpd.hpp"
 
 namespace ddpd {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <charconv>
 
-#include "worker/ddpd.hpp"
+#include "ddpd/ddpd.hpp"
 #include "worker/trainer/workloads.hpp"
 
 namespace ddpd::trainer {

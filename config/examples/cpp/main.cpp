@@ -1,9 +1,8 @@
 // Fits a line on all ranks: ddpd run --nproc-per-node 2 --no-python ./line_fit
+#include <ddpd/ddpd.hpp>
 #include <torch/nn/modules/linear.h>
 
 #include <iostream>
-
-#include "worker/ddpd.hpp"
 
 int main() {
   const auto [world_size, rank] = ddpd::init_distributed();

@@ -1,4 +1,4 @@
-"""Collectives with autograd, on the default group. worker/collectives.hpp is their C++ twin."""
+"""Collectives with autograd, on the default group. Their C++ twin is ddpd/collectives.hpp."""
 
 from __future__ import annotations
 

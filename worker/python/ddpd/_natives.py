@@ -54,8 +54,10 @@ def find() -> str | None:
     identity = torch_identity()
     if identity is None:
         return None
-    folders = (PRIVATE_FOLDER, os.path.join(cache_folder(identity), "ddpd"))
-    return next((folder for folder in folders if _read(folder, "torch.id") == identity), None)
+    if _read(PRIVATE_FOLDER, "torch.id") == identity:
+        return PRIVATE_FOLDER
+    built = os.path.join(cache_folder(identity), "ddpd")
+    return built if _read(built, "torch.id") == identity else None
 
 
 def advice() -> str:

@@ -35,7 +35,7 @@ def _encode(value: object) -> bytes:
     return str(value).encode(errors="backslashreplace")
 
 
-def record_start(type: str, key: object, name: str, device: bool = False) -> None:
+def record_start(type: str, key: object, name: str, *, device: bool = False) -> None:
     """Opens a span, which becomes one observation of ddpd_span_duration_seconds{type, name}.
 
     Many may be open under different keys, which are compared as text. Misuse is counted and

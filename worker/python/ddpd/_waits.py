@@ -33,6 +33,8 @@ def patch(ddp_module: ModuleType) -> None:
     # DDP's constructor, where a rank may wait long for another's download.
     _count(ddp_module, "_verify_param_shape_across_processes")
     _count(ddp_module, "_sync_module_states")
+    # From torch 2.16, a script may take the wait for gradients out of backward.
+    _count(ddp_module.DistributedDataParallel, "finalize_backward")
     # A rank that has run out of batches, in join().
     _count(ddp_module.DistributedDataParallel, "_match_all_reduce_for_bwd_pass")
     _count(ddp_module.DistributedDataParallel, "_check_and_sync_module_buffers")

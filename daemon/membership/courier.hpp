@@ -1,10 +1,10 @@
 #pragma once
 
 #include "common/address.hpp"
-#include "daemon/job/services.hpp"
+#include "daemon/json/json.hpp"
 #include "daemon/launch/kept_process.hpp"
 #include "daemon/output/line_splitter.hpp"
-#include "daemon/report/json_forms.hpp"
+#include "daemon/setting/services.hpp"
 
 namespace ddpd::cluster {
 

@@ -2,10 +2,10 @@
 
 #include <deque>
 
-#include "daemon/cluster/courier.hpp"
 #include "daemon/cluster/network.hpp"
-#include "daemon/cluster/office.hpp"
 #include "daemon/loop/errands.hpp"
+#include "daemon/membership/courier.hpp"
+#include "daemon/membership/office.hpp"
 
 namespace ddpd::cluster {
 

@@ -1,4 +1,4 @@
-#include "daemon/cluster/courier.hpp"
+#include "daemon/membership/courier.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -41,7 +41,7 @@ Courier::Courier(Services& services, keeper::Launch launch, const Address& store
     descriptors[keeper::kStoreFd] = listening;
     launch.arguments.push_back(std::to_string(keeper::kStoreFd));
   }
-  launch.ignored_signals = {keeper::kOutsideSignals.begin(), keeper::kOutsideSignals.end()};
+  launch.ignored_signals = {kOutsideSignals.begin(), kOutsideSignals.end()};
   launch.keeps_file_limit = true;
   process_.emplace(
       services.loop, services.children, std::move(launch), "courier", std::move(descriptors),

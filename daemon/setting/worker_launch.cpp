@@ -1,4 +1,4 @@
-#include "daemon/launch/worker_launch.hpp"
+#include "daemon/setting/worker_launch.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -90,9 +90,15 @@ Environment worker_variables(const JobSetting& setting, const Layout& layout,
   env.emplace("DDPD_BACKEND", job.backend);
   env.emplace("DDPD_WORKDIR", job.workdir);
   if (job.virtual_local_rank) {
-    const auto gpus = config::listed_gpus(common["CUDA_VISIBLE_DEVICES"]);
-    env.emplace("CUDA_VISIBLE_DEVICES",
-                gpus.empty() ? std::to_string(worker.local) : gpus[worker.local % gpus.size()]);
+    // ROCm's variable comes first there, and torchrun then sets both.
+    const bool is_rocm =
+        common.contains("HIP_VISIBLE_DEVICES") && !common["HIP_VISIBLE_DEVICES"].empty();
+    const auto gpus =
+        config::listed_gpus(common[is_rocm ? "HIP_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES"]);
+    const std::string own =
+        gpus.empty() ? std::to_string(worker.local) : gpus[worker.local % gpus.size()];
+    env.emplace("CUDA_VISIBLE_DEVICES", own);
+    if (is_rocm) env.emplace("HIP_VISIBLE_DEVICES", own);
   }
   env.merge(common);
   env.emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
@@ -141,7 +147,7 @@ keeper::Launch launch_of(const JobSetting& setting, const Layout& layout, const 
     launch.program = setting.server.at(0);
     launch.arguments = setting.server;
     // Workers that are told to stop may need it for a last step.
-    launch.ignored_signals = {keeper::kOutsideSignals.begin(), keeper::kOutsideSignals.end()};
+    launch.ignored_signals = {kOutsideSignals.begin(), kOutsideSignals.end()};
     env[rpc::kIndexVariable] = std::to_string(member.index);
   } else {
     if (stands_by) {

@@ -2,18 +2,13 @@
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
-#include "worker/placement.hpp"
+#include "ddpd/world.hpp"
 
 namespace ddpd {
 
-struct World {
-  int world_size;
-  int rank;
-};
-
 /// Makes the default process group, with NCCL for GPUs if it can be had and the job's `backend` is
-/// not gloo; or reuses the one that there is. It takes the explicit
-/// arguments, else RANK and WORLD_SIZE, else the SLURM step, and with none of them is one process.
+/// not gloo; or reuses the one that there is. It takes the explicit arguments, else RANK and
+/// WORLD_SIZE, else the SLURM step, and with none of them is one process.
 /// It sets environment variables, so call it before starting threads. A failed start throws.
 World init_distributed(std::optional<int> port = std::nullopt,
                        std::optional<RankAndWorldSize> rank_and_world_size = std::nullopt);

@@ -1,4 +1,4 @@
-#include "daemon/cluster/office.hpp"
+#include "daemon/membership/office.hpp"
 
 #include "daemon/cluster/network.hpp"
 

@@ -3,11 +3,11 @@
 #include <spdlog/logger.h>
 
 #include "daemon/cluster/site.hpp"
-#include "daemon/job/run_folder.hpp"
 #include "daemon/launch/layout.hpp"
 #include "daemon/launch/starter.hpp"
 #include "daemon/output/line_file.hpp"
 #include "daemon/report/run_record.hpp"
+#include "daemon/setting/run_folder.hpp"
 
 namespace ddpd {
 
@@ -47,6 +47,12 @@ struct JobSetting {
 
   /// As a worker with this local rank gets it; none if it is not set.
   std::optional<std::string> variable(const std::string& name, int local_rank = 0) const;
+
+  /// How long a keeper waits to see whether SLURM signals its worker too. On several nodes it is
+  /// long and the same on all, or one's workers would be gone before another's are told.
+  std::chrono::milliseconds stop_delay() const {
+    return std::chrono::seconds(site.nodes > 1 && !site.step.empty() ? 1 : 0);
+  }
 };
 
 }  // namespace ddpd

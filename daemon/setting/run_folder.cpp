@@ -1,4 +1,4 @@
-#include "daemon/job/run_folder.hpp"
+#include "daemon/setting/run_folder.hpp"
 
 #include <fmt/chrono.h>
 #include <spdlog/spdlog.h>
@@ -80,11 +80,7 @@ RunFolder RunFolder::create(const JobSpec& job) {
 }
 
 void RunFolder::require_room(const JobSpec& job) {
-  std::error_code error;
-  create_directories(job.runs_dir, error);
-  if (!error && ::access(job.runs_dir.c_str(), W_OK) != 0)
-    error.assign(errno, std::generic_category());
-  if (error) refuse_runs_dir(job, error);
+  if (const std::error_code error = make_writable_folder(job.runs_dir)) refuse_runs_dir(job, error);
 }
 
 std::string RunFolder::shared_id(const JobSpec& job) {

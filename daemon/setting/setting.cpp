@@ -1,7 +1,8 @@
-#include "daemon/job/setting.hpp"
+#include "daemon/setting/setting.hpp"
 
 #include <spdlog/spdlog.h>
 
+#include "common/files.hpp"
 #include "common/text.hpp"
 #include "common/usage_error.hpp"
 #include "config/host.hpp"
@@ -22,9 +23,8 @@ config::Lookup python_of(const JobSetting& setting) {
   return found;
 }
 
-std::vector<std::string> courier_for(const JobSetting& setting, const Layout& layout) {
+std::vector<std::string> courier_for(const config::Lookup& python, const Layout& layout) {
   if (exists(layout.courier())) return {layout.courier()};
-  const config::Lookup python = python_of(setting);
   if (python.program.empty())
     throw UsageError("a job on several nodes needs a Python with torch for its store, but " +
                      python.problem);
@@ -32,9 +32,9 @@ std::vector<std::string> courier_for(const JobSetting& setting, const Layout& la
 }
 
 // It must have the workers' libtorch.
-std::vector<std::string> server_for(const JobSetting& setting, const Layout& layout) {
+std::vector<std::string> server_for(const JobSetting& setting, const config::Lookup& python,
+                                    const Layout& layout) {
   if (!config::is_python(setting.spec.program) && exists(layout.server())) return {layout.server()};
-  const config::Lookup python = python_of(setting);
   if (!python.program.empty()) return {python.program, layout.server_finder()};
   if (setting.spec.plan.servers() > 0)
     throw UsageError("parameter servers are found by way of Python, but " + python.problem);
@@ -43,8 +43,11 @@ std::vector<std::string> server_for(const JobSetting& setting, const Layout& lay
 
 void prepare_discovery(const std::filesystem::path& folder) {
   std::error_code error;
-  create_directories(folder, error);
-  if (!error && ::access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+  const bool is_new = !exists(folder, error);
+  error = make_writable_folder(folder);
+  // Prometheus is another user, whatever this one's umask.
+  if (!error && is_new)
+    permissions(folder, std::filesystem::perms{0755}, std::filesystem::perm_options::add, error);
   if (error)
     spdlog::warn(
         "metrics.discovery_dir: cannot write in {}: {}; the job runs, but Prometheus will not find "
@@ -60,7 +63,8 @@ JobSetting JobSetting::prepare(JobSpec spec, Site site, Environment inherited, R
   const Layout layout;
   setting.share = Share::whole(job.workers_per_node);
   setting.log = spdlog::default_logger();
-  setting.server = server_for(setting, layout);
+  const config::Lookup python = python_of(setting);
+  setting.server = server_for(setting, python, layout);
   const auto devices = setting.variable("CUDA_VISIBLE_DEVICES");
   if (job.numa_binding != "none") setting.cpus = cpus_near_gpus(job, devices, allowed_cpus());
   if (job.virtual_local_rank && devices && !setting.site.has_task_per_worker &&
@@ -73,7 +77,7 @@ JobSetting JobSetting::prepare(JobSpec spec, Site site, Environment inherited, R
   if (!job.metrics.discovery_dir.empty()) prepare_discovery(job.metrics.discovery_dir);
 
   if (setting.site.nodes > 1) {
-    setting.courier = courier_for(setting, layout);
+    setting.courier = courier_for(python, layout);
     if (!setting.folder) RunFolder::require_room(job);
     return setting;
   }

@@ -1,22 +1,16 @@
-// The commands that only print.
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <ranges>
 
-#include "common/files.hpp"
 #include "common/table.hpp"
 #include "common/text.hpp"
-#include "common/unique_fd.hpp"
 #include "common/usage_error.hpp"
 #include "config/daemon_reader.hpp"
-#include "config/hook_reader.hpp"
 #include "daemon/cluster/site.hpp"
 #include "daemon/commands/commands.hpp"
-#include "daemon/report/report.hpp"
 #include "daemon/service/jobs_folder.hpp"
+#include "hooks/catalog/catalog.hpp"
 
 namespace ddpd::commands {
 namespace {
@@ -114,45 +108,11 @@ int check_job(JobSpec job) {
 
 }  // namespace
 
-int print(const std::string& text) {
-  write_all(STDOUT_FILENO, text);
-  return 0;
-}
-
 int check(const JobArguments& arguments) {
   const config::NodePtr document = arguments.document();
   return config::describes_daemon(*document)
              ? check_daemon(config::read_daemon(document))
              : check_job(config::read_job(document, arguments.defaults()));
-}
-
-int hooks() {
-  std::string text;
-  for (const catalog::Entry& hook : catalog::kHooks) {
-    text +=
-        fmt::format("{} ({})\n  {}\n", hook.name, hook.lossy ? "lossy" : "lossless", hook.summary);
-    for (const catalog::Option& option : hook.options) {
-      text +=
-          fmt::format("    {}: {}{}. {}\n", option.name, config::range_of(option),
-                      option.fallback.empty() ? "" : fmt::format(" (default {})", option.fallback),
-                      option.help);
-    }
-  }
-  return print(text);
-}
-
-int report(const std::filesystem::path& folder, bool as_json, const std::filesystem::path& page) {
-  const RunRecord run = read_run(folder);
-  if (!page.empty()) {
-    // Not by a rename, since it may be /dev/stdout.
-    const UniqueFd file(::open(page.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-    if (!file)
-      throw UsageError(fmt::format("--html: cannot write {}: {}", in_quotes(page.string()),
-                                   std::strerror(errno)));
-    write_all(file.get(), html_report(run));
-    if (!as_json) return 0;
-  }
-  return print(as_json ? json_report(run) : text_report(run));
 }
 
 }  // namespace ddpd::commands

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "daemon/job/setting.hpp"
 #include "daemon/keeper/protocol.hpp"
+#include "daemon/setting/setting.hpp"
 
 namespace ddpd {
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "daemon/cluster/leader.hpp"
-#include "daemon/job/setting.hpp"
 #include "daemon/launch/reserved_port.hpp"
 #include "daemon/loop/event_loop.hpp"
+#include "daemon/setting/setting.hpp"
 
 namespace ddpd::cluster {
 

@@ -1,4 +1,4 @@
-#include "daemon/job/this_host.hpp"
+#include "daemon/setting/this_host.hpp"
 
 #include <sys/utsname.h>
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "metrics/record/abi.h"
+#include "ddpd/record.h"
 
 namespace ddpd {
 

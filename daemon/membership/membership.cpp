@@ -1,11 +1,11 @@
-#include "daemon/cluster/membership.hpp"
+#include "daemon/membership/membership.hpp"
 
 #include <random>
 
 #include "common/text.hpp"
 #include "common/usage_error.hpp"
-#include "daemon/job/this_host.hpp"
-#include "daemon/launch/worker_launch.hpp"
+#include "daemon/setting/this_host.hpp"
+#include "daemon/setting/worker_launch.hpp"
 
 namespace ddpd::cluster {
 namespace {
@@ -49,7 +49,7 @@ void Membership::seek() {
   const auto is_hopeless = std::make_shared<bool>();
   errands_.run(
       [approach = approach_, is_hopeless, site = setting_.site,
-       own = setting_.spec.rendezvous.address] {
+       own = setting_.spec.rendezvous.local_address] {
         try {
           *approach = approach_store(site, own, approach->candidate);
         } catch (const UsageError&) {

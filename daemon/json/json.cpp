@@ -1,0 +1,83 @@
+#include "daemon/json/json.hpp"
+
+namespace ddpd {
+namespace {
+
+constexpr size_t kDeepestJson = 16;
+
+// The library's own builder searches an ordered object for each key that it adds.
+class JsonBuilder final : public nlohmann::json_sax<Json> {
+ public:
+  explicit JsonBuilder(Json& root) : root_(root) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(int64_t value) override { return add(value); }
+  bool number_unsigned(uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return add(value); }
+  bool string(std::string& value) override { return add(std::move(value)); }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_object(size_t /*size*/) override { return open(Json::object()); }
+  bool start_array(size_t /*size*/) override { return open(Json::array()); }
+  bool end_object() override { return close(); }
+  bool end_array() override { return close(); }
+
+  bool key(std::string& name) override {
+    open_.back().keys.push_back(std::move(name));
+    return true;
+  }
+
+  bool parse_error(size_t position, const std::string& /*token*/,
+                   const Json::exception& /*error*/) override {
+    throw Json::other_error::create(0, "it is not JSON at byte " + std::to_string(position),
+                                    nullptr);
+  }
+
+ private:
+  struct Open {
+    Json container;
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool open(Json container) {
+    if (open_.size() >= kDeepestJson)
+      throw Json::other_error::create(0, "it is nested too deeply", nullptr);
+    open_.emplace_back(std::move(container));
+    return true;
+  }
+
+  bool close() {
+    Open done = std::move(open_.back());
+    open_.pop_back();
+    if (done.container.is_array()) return add(std::move(done.values));
+    auto& object = done.container.get_ref<Json::object_t&>();
+    object.reserve(done.keys.size());
+    for (size_t i = 0; i < done.keys.size(); ++i)
+      object.emplace_back(std::move(done.keys[i]), std::move(done.values[i]));
+    return add(std::move(done.container));
+  }
+
+  bool add(Json value) {
+    (open_.empty() ? root_ : open_.back().values.emplace_back()) = std::move(value);
+    return true;
+  }
+
+  Json& root_;
+  std::vector<Open> open_;
+};
+
+}  // namespace
+
+std::string dump(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Json parse_shallow(std::string_view text) {
+  Json root;
+  JsonBuilder builder(root);
+  Json::sax_parse(text, &builder);
+  return root;
+}
+
+}  // namespace ddpd

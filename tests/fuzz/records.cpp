@@ -1,0 +1,101 @@
+// What workers and earlier daemons have written.
+#include <fuzzer/FuzzedDataProvider.h>
+#include <unistd.h>
+
+#include "common/files.hpp"
+#include "common/text.hpp"
+#include "common/usage_error.hpp"
+#include "daemon/report/findings.hpp"
+#include "daemon/report/json_forms.hpp"
+#include "daemon/report/report.hpp"
+#include "daemon/stalls/stall.hpp"
+#include "metrics/export/scrape.hpp"
+#include "tests/fuzz/targets.hpp"
+
+namespace ddpd::fuzz {
+namespace {
+
+using region::Region;
+
+void report_on(const RunRecord& run) {
+  text_report(run);
+  require(Json::accept(json_report(run)));
+  require(html_report(run).find("<script") == std::string::npos);
+}
+
+// Offsets at random would hardly ever meet a field that is read.
+std::span<char> field_of(Region& memory, FuzzedDataProvider& choices) {
+  const auto bytes = [](auto& field) {
+    return std::span(reinterpret_cast<char*>(&field), sizeof field);
+  };
+  const size_t slot = choices.PickValueInArray<size_t>({0, 1, region::kMaxHistograms - 1});
+  auto& histogram = memory.histograms[slot];
+  const std::span<char> field = choices.PickValueInArray(
+      {bytes(memory).first(64), bytes(memory.progress).first(64), bytes(memory.progress.steps),
+       bytes(memory.progress.last_steps), bytes(histogram).first(64), bytes(histogram.counts),
+       bytes(histogram.identity), bytes(memory.scalars[slot]), bytes(memory)});
+  return field.subspan(
+      choices.ConsumeBool() ? 0 : choices.ConsumeIntegralInRange<size_t>(0, field.size() - 1));
+}
+
+void require_no_fall(const Measurements& before, const Measurements& now) {
+  require(now.series_dropped >= before.series_dropped);
+  for (const auto& [key, earlier] : before.histograms) {
+    const Distribution& later = now.histograms.at(key);
+    require(later.sum >= earlier.sum &&
+            std::ranges::equal(later.counts, earlier.counts, std::greater_equal()));
+  }
+  for (const auto& [key, earlier] : before.scalars)
+    require(info_of(key.family).storage == Storage::kGauge || now.scalars.at(key) >= earlier);
+}
+
+}  // namespace
+
+// Two workers scribble and restart, and the daemon looks on.
+void region(std::string_view input) {
+  FuzzedDataProvider choices(reinterpret_cast<const uint8_t*>(input.data()), input.size());
+  JobMetrics metrics({.name = "job"});
+  std::array<Region*, 2> memories{};
+  std::array vigils{Vigil({false, 0}, "host"), Vigil({false, 1}, "host")};
+  const auto start = [&](size_t worker) {
+    auto reader = std::make_unique<RegionReader>();
+    memories[worker] = static_cast<Region*>(reader->memory().data());
+    metrics.begin(worker, std::move(reader));
+  };
+  for (const size_t worker : {0, 1}) {
+    metrics.add(std::to_string(worker));
+    start(worker);
+  }
+  JobSnapshot last = metrics.snapshot();
+  for (int round = 0; round < 12 && choices.remaining_bytes() > 0; ++round) {
+    const size_t worker = choices.ConsumeBool() ? 1 : 0;
+    if (choices.ConsumeIntegral<uint8_t>() == 0) start(worker);
+    const std::span<char> field = field_of(*memories[worker], choices);
+    choices.ConsumeRandomLengthString(field.size()).copy(field.data(), field.size());
+    vigils[worker].look(metrics.watch(worker), std::chrono::seconds(1));
+    find_stall(std::array{vigils[0].standing(), vigils[1].standing()}, std::chrono::seconds(1));
+    JobSnapshot now = metrics.snapshot();
+    require_no_fall(last.workers[worker].measured, now.workers[worker].measured);
+    last = std::move(now);
+  }
+  const std::string page = render_metrics({&last, 1});
+  require(as_utf8(page) == page);
+  findings(last);
+  report_on({.world_size = 2, .workers = workers_from(parse_shallow(dump(as_json(last.workers))))});
+}
+
+// A node's events, and after a NUL its measurements. It writes in the working folder.
+void run_folder(std::string_view input) try {
+  const std::filesystem::path node = "run/node-0";
+  create_directories(node);
+  const size_t end = input.find('\0');
+  write_atomically(node / kEventsFile, input.substr(0, end));
+  remove(node / kMeasurementsFile);
+  if (end != std::string_view::npos)
+    write_atomically(node / kMeasurementsFile, input.substr(end + 1));
+  report_on(read_run(node.parent_path()));
+} catch (const UsageError& error) {
+  require(printable(error.what()) == error.what());
+}
+
+}  // namespace ddpd::fuzz

@@ -1,0 +1,97 @@
+"""Fuzzes each of ddpd's parsers. Run it as ./dev fuzz, which builds the fuzzer.
+
+What it learns, and any input that fails, is kept in build/asan/fuzz/TARGET.
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build" / "asan"
+RELEASED = ROOT / "tests" / "e2e" / "released"
+
+
+def jobs():
+    """With a program that is there, or no job would get to the end of the reader."""
+    for file in sorted([*RELEASED.rglob("*.yaml"), *ROOT.glob("config/examples/*.yaml")]):
+        text = re.sub(r"(?m)^command:.*", "command: [sh, -c, 'a b']", file.read_text())
+        yield re.sub(r"(?m)^(workdir|jobs_dir):.*", r"\1: .", text)
+    yield "command: &a sh\nenv: &b {A: *a}\nrestart: {<<: {max: 1}}\0hook.name=int8\0env.B=\u00e9"
+
+
+def requests():
+    for request in (
+        {"command": "status", "job": "a", "ranks": True},
+        {"command": "stop", "job": "a", "kill": False},
+        {"command": "switch-hook", "hook": "{name: powersgd, rank: 2}", "timeout": 1.5},
+        {"command": "submit", "yaml": "command: sh\nhook: rpc", "environment": {"A": "b"}},
+    ):
+        yield json.dumps(request)
+
+
+def run_folders():
+    for events in sorted(RELEASED.rglob("events.jsonl")):
+        yield events.read_text()
+        for file in events.parent.glob("measurements.json"):
+            stored = json.loads(file.read_text())
+            for worker in stored["workers"]:
+                del worker["histograms"][2:], worker["scalars"][3:], worker["steps"]["blocks"][9:]
+            yield f"{events.read_text()}\0{json.dumps(stored)}"
+
+
+# The longest input, and those to start from.
+TARGETS = {
+    "job": (4096, jobs()),
+    "values": (128, ["1h30m", "0.25", "250ms", "[::1]:80", "a:1", "1.5GiB", "a 'b c' \\d"]),
+    "nodes": (128, ["a,gpu[001-003,007]", "r[1-2]n[1-4]", "2(x3),1"]),
+    "request": (1024, requests()),
+    "region": (1024, ["\1" * 64]),
+    "run_folder": (16384, run_folders()),
+}
+
+
+def survives(target, limit, seed):
+    longest, seeds = TARGETS[target]
+    folder = BUILD / "fuzz" / target
+    (folder / "corpus").mkdir(parents=True, exist_ok=True)
+    for number, text in enumerate(seeds):
+        (folder / "corpus" / f"seed-{number}").write_text(text)
+    flags = [f"-max_total_time={limit}", f"-seed={seed}", f"-max_len={longest}", "-timeout=30"]
+    result = subprocess.run(
+        [BUILD / "tests" / "fuzzer", *flags, "corpus"],
+        cwd=folder,
+        env=os.environ | {"DDPD_FUZZ_TARGET": target},
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    lines = result.stderr.splitlines()
+    shown = lines[-1:] if result.returncode == 0 else [x for x in lines if x[:1] != "#"][-60:]
+    print("\n".join(f"{target}: {line}" for line in shown), flush=True)
+    return result.returncode == 0
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="./dev fuzz", description=__doc__)
+    parser.add_argument("targets", nargs="*", help=f"of {', '.join(TARGETS)}; by default all")
+    parser.add_argument("--seconds", type=int, default=60, help="for each target")
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.targets) - set(TARGETS):
+        parser.error(f"there is no target {', '.join(unknown)}")
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = pool.map(
+            lambda target: survives(target, arguments.seconds, arguments.seed),
+            arguments.targets or TARGETS,
+        )
+        return 0 if all(list(results)) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+#include <source_location>
+#include <string_view>
+
+// Each target takes any bytes. It may refuse them as its parser's callers expect, and in no other
+// way.
+namespace ddpd::fuzz {
+
+void job(std::string_view input);
+void values(std::string_view input);
+void nodes(std::string_view input);
+void request(std::string_view input);
+void region(std::string_view input);
+void run_folder(std::string_view input);
+
+inline void require(bool holds, std::source_location place = std::source_location::current()) {
+  if (holds) return;
+  std::fprintf(stderr, "%s:%u: this does not hold\n", place.file_name(), place.line());
+  std::abort();
+}
+
+}  // namespace ddpd::fuzz
