@@ -18,7 +18,7 @@ from table import row, spread, verdict
 WORKER = PROGRAMS / "idle_worker"
 
 
-def _mebibytes(pid: int, field: str = "VmHWM") -> float:
+def mebibytes(pid: int, field: str = "VmHWM") -> float:
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
@@ -44,14 +44,14 @@ def launcher() -> None:
                 time.sleep(0.01)
             for _ in range(20):
                 running.scrape()
-            memory["ours"] = _mebibytes(running.process.pid)
+            memory["ours"] = mebibytes(running.process.pid)
         launched = time.monotonic_ns()
         with subprocess.Popen(
             torchrun, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
         ) as peer:
             assert peer.stdout
             times["peer"].append((_last_start_ns(peer.stdout, 2) - launched) / 1e9)
-            memory["peer"] = _mebibytes(peer.pid)
+            memory["peer"] = mebibytes(peer.pid)
             # torchrun can miss a SIGTERM that comes this early.
             for process in [peer, *psutil.Process(peer.pid).children()]:
                 process.kill()
@@ -84,7 +84,7 @@ def scrape() -> None:
                 page = running.scrape()
                 times.append(time.perf_counter() - start)
             result = (
-                f"{len(page) / 1e6:.1f} MB; peak memory {_mebibytes(running.process.pid):.0f} MiB"
+                f"{len(page) / 1e6:.1f} MB; peak memory {mebibytes(running.process.pid):.0f} MiB"
             )
         target = verdict("50 ms", statistics.median(times) < 0.05) if workers == 64 else "linear"
         row(f"Scrape {workers} workers", "", "", spread(times), result, target)

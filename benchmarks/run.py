@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+import inputs
 import monitoring
 import nodes
 import recovery
@@ -26,6 +27,7 @@ SUITES = {
         monitoring.idle,
         recovery.recovery,
         nodes.nodes,
+        inputs.inputs,
     )
 }
 

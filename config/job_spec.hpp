@@ -44,6 +44,7 @@ struct RendezvousSpec {
 struct StallSpec {
   std::optional<Duration> warn_after = std::chrono::seconds(60);
   std::optional<Duration> fail_after;
+  bool include_script = false;
 };
 
 /// As torchrun's --redirects and --tee: 1 is stdout, 2 is stderr, and 3 is both.

@@ -120,7 +120,8 @@ std::string to_yaml(const JobSpec& job) {
   for (const int signal : job.stop_signals) out << signal_name(signal);
   out << YAML::EndSeq;
   out << "stall" << YAML::BeginMap << "warn_after" << exact_or_never(job.stall.warn_after);
-  out << "fail_after" << exact_or_never(job.stall.fail_after) << YAML::EndMap;
+  out << "fail_after" << exact_or_never(job.stall.fail_after);
+  out << "include_script" << job.stall.include_script << YAML::EndMap;
   put_console(out, job.console);
   put_metrics(out, job.metrics);
   put(out, "runs_dir", job.runs_dir);

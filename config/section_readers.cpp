@@ -135,10 +135,11 @@ RendezvousSpec read_rendezvous(const Field& field, std::optional<int> nodes) {
 }
 
 StallSpec read_stall(const Field& field) {
-  field.allow_keys({"warn_after", "fail_after"});
+  field.allow_keys({"warn_after", "fail_after", "include_script"});
   StallSpec stall;
   if (const auto warn = field["warn_after"]) stall.warn_after = duration_or_never(*warn);
   if (const auto fail = field["fail_after"]) stall.fail_after = duration_or_never(*fail);
+  if (const auto script = field["include_script"]) stall.include_script = script->boolean();
   return stall;
 }
 

@@ -118,6 +118,7 @@ class CommandLine {
         with_file_or_script(add("compare", "Runs a job briefly under several hooks", [this] {
           return commands::compare(file_, hooks_, steps_, as_json_);
         }));
+    compare->get_option("--hook")->group("");  // known only so that it can be refused
     compare->add_option("--hooks", hooks_, "Such as 'allreduce,fp16,{name: powersgd, rank: 8}'")
         ->required();
     compare->add_option("--steps", steps_, "How many to time under each hook")

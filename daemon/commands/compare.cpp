@@ -58,8 +58,9 @@ class Contest {
 
   int run(std::vector<Trial>& trials) {
     spdlog::warn(
-        "the script really runs, {} times, and is killed each time: whatever it writes, such as "
-        "checkpoints and logs, it writes now too, and noop spoils its weights",
+        "the script really runs, {} times, and is killed each time. It writes what it always does, "
+        "and noop spoils its weights: if it saves or resumes from checkpoints, press Ctrl-C and "
+        "point it away from those that you need",
         trials.size());
     for (size_t i = 0; i < trials.size() && stop_signal_ == 0; ++i) {
       run_trial(trials[i], i,
@@ -118,6 +119,8 @@ class Contest {
     trial.failure = failure_of(job, trial.steps);
     if (trial.failure.empty())
       spdlog::info("{}: {} a step", title, rounded_seconds(trial.median()));
+    if (trial.failure.empty() && job.record().exit_code == 0 && trial.steps < steps_)
+      spdlog::warn("{}: the script ran to its end, after {} timed steps", title, trial.steps);
     running_.reset();
   }
 
@@ -125,9 +128,10 @@ class Contest {
     const RunRecord& run = job.record();
     if (run.root_cause) return describe(*run.root_cause);
     if (!run.error.empty() || steps >= kFewestTimedSteps) return run.error;
-    return fmt::format("the script has ended before {} steps of DDP; its logs are in {}",
-                       1 + Trial::kWarmUp + kFewestTimedSteps,
-                       printable(job.folder().root().string()));
+    return fmt::format(
+        "the script has ended before {} steps of DDP, as it may if it resumes from an earlier "
+        "trial's checkpoint; its logs are in {}",
+        1 + Trial::kWarmUp + kFewestTimedSteps, printable(job.folder().root().string()));
   }
 
   JobSpec job_;

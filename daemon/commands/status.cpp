@@ -102,7 +102,7 @@ int status(const Target& target, bool as_json, bool watches) {
     if (as_json) {
       print(dump(now, watches ? -1 : 2));
     } else {
-      print((redraws ? "\x1b[H\x1b[2J" : "") + jobs_table(jobs) + ranks_tables(jobs, earlier) +
+      print((redraws ? "\x1b[H\x1b[J" : "") + jobs_table(jobs) + ranks_tables(jobs, earlier) +
             (watches && !redraws ? "\n" : ""));
     }
     if (!watches || (!target.job.empty() && std::ranges::all_of(jobs, control::has_ended)))

@@ -51,13 +51,14 @@ void StallWatch::hear(const StallJudge::News& news) {
   const Stall& stall = news.stall;
   spdlog::logger& log = *job_.setting.log;
   text_ = stall.text;
+  heard_at_ = Clock::now();
   show(stall);
   if (news.kind == Kind::kOver) {
     log.info("the ranks have stopped waiting");
     job_.writer.stall_ended();
   } else if (news.kind == Kind::kStalled) {
     log.warn("{}: {}. Python workers save their stacks in {}/rank-*.stack",
-             stall.is_in_ddp ? "stalled" : "a long wait", stall.text,
+             stall.counts ? "stalled" : "a long wait", stall.text,
              printable(job_.setting.folder.logs(attempt_).string()));
     job_.writer.stall_started(stall);
     job_.metrics.ask_for_stacks();
@@ -68,11 +69,17 @@ void StallWatch::hear(const StallJudge::News& news) {
   }
 }
 
+std::string StallWatch::text() const {
+  const Duration age = Clock::now() - heard_at_;
+  if (text_.empty() || age < std::chrono::seconds(1)) return text_;
+  return fmt::format("{} (said {:.0f} s ago)", text_, in_seconds(age));
+}
+
 void StallWatch::show(const Stall& stall) {
   job_.metrics.update([&stall](JobFacts& facts) {
-    facts.is_stalled = stall.is_in_ddp;
+    facts.is_stalled = stall.counts;
     facts.stalled_ranks.clear();
-    if (!stall.is_in_ddp) return;
+    if (!stall.counts) return;
     for (const Member& culprit : stall.culprits) facts.stalled_ranks.insert(culprit.label());
   });
 }

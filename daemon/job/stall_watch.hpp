@@ -24,7 +24,7 @@ class StallWatch {
   void rest() { timer_.cancel(); }
 
   /// What was last said; empty if there is no stall.
-  const std::string& text() const { return text_; }
+  std::string text() const;
 
  private:
   void look();
@@ -36,6 +36,7 @@ class StallWatch {
   StallJudge judge_;
   std::vector<Vigil> vigils_;
   std::string text_;
+  Time heard_at_;
   Time looked_at_ = Clock::now();
   uint64_t looks_ = 0;
   bool has_told_of_any_ = false;

@@ -44,6 +44,14 @@ std::array<double, 3> quartiles_of(const StepLog& log, Steps& all) {
   return {times[times.size() / 4], times[times.size() / 2], times[times.size() * 3 / 4]};
 }
 
+std::string remark_on(const Trial& noop, const Trial& fastest, const Trial& choice) {
+  if (!is_within_noise(fastest, noop))
+    return " But noop, which sends nothing, was slower, so the runs differed in more than their "
+           "hooks: try again with more --steps, or on a quieter machine.";
+  return is_within_noise(noop, choice) ? " No hook can do measurably better, since noop does not."
+                                       : "";
+}
+
 struct Advice {
   const Trial* choice = nullptr;
   std::string text = "No hook could be measured.";
@@ -77,9 +85,8 @@ Advice advice_from(const std::vector<Trial>& trials) {
                               names.front(), 100 * (1 - (fastest.median() / next.median())),
                               printable(spelling_of(next.plan)));
   }
-  if (const Trial& bound = trials.back();
-      bound.failure.empty() && is_within_noise(bound, *advice.choice))
-    advice.text += " No hook can do measurably better, since noop does not.";
+  if (const Trial& bound = trials.back(); bound.failure.empty())
+    advice.text += remark_on(bound, fastest, *advice.choice);
   if (is_lossy(*advice.choice))
     advice.text +=
         " " + advice.choice->plan.hook + " is lossy: check that the model still learns as well.";

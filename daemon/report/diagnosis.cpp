@@ -138,6 +138,7 @@ Diagnosis::Diagnosis(const RunRecord& run) {
         block.second * static_cast<double>(block.first.count) / static_cast<double>(all.count);
   }
   overall = Breakdown::of(all, transfer);
+  hook_wait = std::min(transfer, all.mean(region::kGradients));
   for (const auto& [rank, log] : logs) ranks[rank] = Breakdown::of(log.total(), transfer);
   find_stragglers(logs, *this);
   for (const WorkerSnapshot& worker : run.workers) {

@@ -38,6 +38,7 @@ struct Diagnosis {
   Breakdown overall;                     // the mean over ranks
   std::map<int, Breakdown> ranks;        // that have made steps
   std::map<uint64_t, Breakdown> course;  // the mean over ranks, from each of these steps on
+  double hook_wait = 0;                  // the most of a step's transfer that can be the hook's
   bool could_compare = false;
   std::vector<Straggler> stragglers;  // the worst first
   double bytes_per_second = 0;        // of the rank that has achieved most; 0 if it is not known

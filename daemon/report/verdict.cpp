@@ -45,23 +45,24 @@ std::vector<std::string> verdict_of(const RunRecord& run, const Diagnosis& diagn
   if (const double whole = diagnosis.overall.whole(); whole > 0) {
     const auto share = [&](Breakdown::Part which) { return time_and_share(part[which], whole); };
     lines.push_back(fmt::format(
-        "A step takes {}: forward {}, backward {}, data loading and the rest {}, unhidden transfer "
-        "{}, waiting for a late rank {}.",
+        "A step takes {}. On the average rank: forward {}, backward {}, data loading and the rest "
+        "{}, "
+        "unhidden transfer {}, waiting for a late rank {}.",
         rounded_seconds(whole), share(Breakdown::kForward), share(Breakdown::kBackward),
         share(Breakdown::kRest), share(Breakdown::kTransfer), share(Breakdown::kLateness)));
     if (diagnosis.steps > StepLog::kMostBlocks &&
         part[Breakdown::kTransfer] > kWorthComparing * whole)
       lines.back() += " In so long a run, ranks that are late by turns count as transfer.";
     describe_stragglers(run, diagnosis, lines);
-    const double transfer = part[Breakdown::kTransfer] / whole;
+    const double gain = diagnosis.hook_wait / whole;
     lines.push_back(
-        fmt::format("{}Faster communication would save at most {:.0f}% of a step{}.",
+        fmt::format("{}A faster hook would save at most {:.0f}% of a step{}.",
                     diagnosis.bytes_per_second > 0
                         ? "The hook achieves " + rounded_bytes(diagnosis.bytes_per_second) + "/s. "
                         : "",
-                    100 * transfer,
-                    transfer < kWorthComparing ? ", so another hook is unlikely to help"
-                                               : "; `ddpd compare` tries other hooks"));
+                    100 * gain,
+                    gain < kWorthComparing ? ", so another is unlikely to help"
+                                           : "; `ddpd compare` tries other hooks"));
   }
   const bool is_told = run.root_cause && run.root_cause->kind == RootCause::Kind::kStall;
   if (!run.last_stall.empty() && !is_told)

@@ -15,6 +15,13 @@ void read_optional(const Json& json, std::optional<Value>& value) {
 
 }  // namespace
 
+std::string JobFile::hook_of(Plan plan) {
+  const Plan plain{plan.hook};
+  std::erase_if(plan.options,
+                [&plain](const auto& option) { return option.second == plain.text(option.first); });
+  return plan.describe();
+}
+
 Entry Entry::of(const JobSpec& job, std::optional<Environment> environment) {
   JobSpec placed = job;
   site_of(placed, {});  // refuses a shape that could never start

@@ -15,6 +15,9 @@ inline constexpr std::array<std::string_view, 6> kJobStates{"queued", "running",
 
 /// Which file of the jobs folder a job came from.
 struct JobFile {
+  /// Without defaults, so that a later release's new options do not make it another hook.
+  static std::string hook_of(Plan plan);
+
   std::string name;            // empty for a job that was submitted
   std::string digest;          // of all but `hook`, as the job was taken from it
   std::string hook;            // the last of the file's that came into force

@@ -48,7 +48,7 @@ JobsFolder JobsFolder::read(const DaemonSpec& daemon) {
       const JobSpec job = config::read_job(document, {path.stem(), daemon.runs_dir});
       File& file = folder.valid.emplace_back(Entry::of(job, std::nullopt), job.plan);
       file.entry.file = {name, fmt::format("{:016x}", digest_of_node(*document, "hook")),
-                         job.plan.describe()};
+                         JobFile::hook_of(job.plan)};
     } catch (const std::exception& error) {
       folder.problems.emplace_back(error.what());
     }

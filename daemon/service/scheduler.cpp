@@ -42,6 +42,7 @@ void Scheduler::recover(Entry& entry) {
       record.exit_code && record.stop_signal == 0 && record.attempts >= entry.attempts;
   entry.attempts = std::max(entry.attempts, record.attempts);
   entry.seconds = record.seconds;
+  entry.note.clear();
   if (has_result && (record.exit_code == 0 || !entry.has_restart_left())) {
     entry.exit_code = record.exit_code;
     record.exit_code == 0 ? entry.end(JobState::kSucceeded)

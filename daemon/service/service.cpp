@@ -122,7 +122,7 @@ void Service::request_due_hooks() {
       if (outcome.is_refused)
         frontage_.note_configuration({printable(entry.file.name) + ": its hook is not in force"});
       if (!outcome.refusal.empty()) return;
-      entry.file.hook = plan.describe();
+      entry.file.hook = JobFile::hook_of(plan);
       ledger_.save(entry);
     });
     return true;

@@ -61,7 +61,7 @@ Standings culprits_of(std::span<const Standing> standings, const Standings& wait
 }
 
 const char* place_of(Source source) {
-  if (source == Source::kScript) return "a collective of the script's own";
+  if (source == Source::kScript) return "a collective outside DDP";
   return source == Source::kBuffers ? "DDP's broadcast" : "the reduction of gradients";
 }
 
@@ -147,14 +147,15 @@ std::optional<Duration> StallJudge::patience_of(const StallSpec& spec) {
 std::optional<StallJudge::News> StallJudge::judge(std::span<const Standing> standings, Time now) {
   const std::optional<Duration> patience = patience_of(spec_);
   if (!patience || has_failed_) return std::nullopt;
-  const std::optional<Stall> stall = find_stall(standings, *patience);
-  if (!stall || (!stall->is_in_ddp && stall->waited < spec_.warn_after.value_or(Duration::max()))) {
+  std::optional<Stall> stall = find_stall(standings, *patience);
+  if (stall) stall->counts = stall->is_in_ddp || spec_.include_script;
+  if (!stall || (!stall->counts && stall->waited < spec_.warn_after.value_or(Duration::max()))) {
     if (announced_.empty()) return std::nullopt;
     announced_.clear();
     return News{News::Kind::kOver};
   }
   if (announced_.empty()) began_at_ = now;
-  if (stall->is_in_ddp && stall->waited >= spec_.fail_after.value_or(Duration::max()) &&
+  if (stall->counts && stall->waited >= spec_.fail_after.value_or(Duration::max()) &&
       now >= began_at_ + kTimeForStacks) {
     has_failed_ = true;
     return News{News::Kind::kFail, *stall};
@@ -177,6 +178,7 @@ Json as_json(const StallJudge::News& news) {
           {"culprits", culprits},
           {"blamed", of(news.stall.blamed)},
           {"is_in_ddp", news.stall.is_in_ddp},
+          {"counts", news.stall.counts},
           {"text", news.stall.text}};
 }
 
@@ -184,6 +186,7 @@ StallJudge::News stall_news_from(const Json& json) {
   const auto of = [](const Json& pair) { return Member{pair.at(0), pair.at(1)}; };
   Stall stall{.blamed = of(json.at("blamed")),
               .is_in_ddp = json.at("is_in_ddp"),
+              .counts = json.at("counts"),
               .text = printable(json.at("text").get<std::string>())};
   for (const Json& culprit : json.at("culprits")) stall.culprits.push_back(of(culprit));
   return {json.at("news"), stall};

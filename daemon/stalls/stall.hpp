@@ -14,6 +14,7 @@ struct Stall {
   std::vector<Member> culprits;
   Member blamed;           // the first of them, or else the rank that has waited longest
   bool is_in_ddp = false;  // and not only in the script's own collectives
+  bool counts = false;     // for the metrics and fail_after; otherwise it is only a long wait
   Duration waited{};
   std::string text;
 };

@@ -38,6 +38,12 @@ TEST(JobReader, OnlyTheCommandIsRequired) {
   EXPECT_EQ(job.runs_dir, "/usr/ddpd-runs");
 }
 
+TEST(JobReader, ALongFileNameIsCutBetweenCharacters) {
+  const NodePtr document = parse_document("command: sh", {"job.yaml", "/usr"});
+  EXPECT_EQ(read_job(document, {.name = std::string(126, 'a') + "\u00e9"}).name,
+            std::string(126, 'a'));
+}
+
 TEST(JobReader, ANamedHookMakesAScriptsOwnAnError) {
   EXPECT_EQ(job_of("command: sh\nhook: allreduce").plan.script_hook, "fail");
 }
@@ -95,6 +101,9 @@ TEST(JobReader, RefusalsNameThePlaceTheValueAndTheWayOut) {
       {"env: [A=1]", "env must be a map"},
       {"workdir: nowhere", R"("/usr/nowhere" is not a folder)"},
       {"---\nname: second", "job.yaml:3: a second YAML document"},
+      {"hook: {name: python, function: a:b, state: a:c, state_args: {a: " +
+           std::string(40'000, 'x') + "}}",
+       "state_args is larger than 32 KiB"},
       {"version: 2", "version must be 1"},
       {"name: caf\xE9", "is not UTF-8"},
   };

@@ -41,13 +41,26 @@ RunRecord simulated_run(int ranks, int steps, double noise, const Extra& extra, 
 }
 
 TEST(Diagnosis, SplitsWaitingIntoTransferAndLateness) {
-  const Diagnosis found(
-      simulated_run(2, 20, 0, [](int rank, int) { return std::array{0.0, 0.0, 40.0 * rank}; }));
+  const Diagnosis found(simulated_run(2, 20, 0, [](int rank, int) {
+    return std::array{0.0, 0.0, 40.0 * rank};
+  }));
   const auto near = [](std::array<double, 5> seconds) {
     return testing::Pointwise(testing::DoubleNear(1e-6), seconds);
   };
   EXPECT_THAT(found.ranks.at(0).seconds, near({0.03, 0.05, 0.02, 0.01, 0.04}));
   EXPECT_THAT(found.ranks.at(1).seconds, near({0.03, 0.05, 0.06, 0.01, 0}));
+}
+
+TEST(Diagnosis, AdvisesAnotherHookOnlyIfTheWaitIsForGradients) {
+  const auto advice = [](region::StepPart waits_in) {
+    RunRecord run{.world_size = 1, .workers = {{"0"}}};
+    Steps step{1, {1000}};
+    step.ns[waits_in] = 500;
+    run.workers[0].steps.add(0, step);
+    return verdict_of(run, Diagnosis(run)).back();
+  };
+  EXPECT_THAT(advice(region::kGradients), HasSubstr("at most 50% of a step; `ddpd compare`"));
+  EXPECT_THAT(advice(region::kScript), HasSubstr("at most 0% of a step"));
 }
 
 TEST(Diagnosis, NamesTheSlowRankAndItsPhaseThroughNoiseAmongManyAndOverLongRuns) {
@@ -90,6 +103,7 @@ TEST(Comparison, RecommendsALossyHookOnlyBeyondTheNoise) {
   EXPECT_THAT(advice(0.95), HasSubstr("fp16 and hybrid is within the noise.\n\nhook: hybrid\n"));
   EXPECT_THAT(advice(0.8), HasSubstr("20% shorter than that of hybrid. fp16 is lossy"));
   EXPECT_THAT(advice(0.55), HasSubstr("since noop does not"));
+  EXPECT_THAT(advice(0.3), HasSubstr("noop, which sends nothing, was slower"));
 }
 
 }  // namespace

@@ -60,10 +60,11 @@ TEST(Stall, WithAllInOneBucketItBlamesOnlyWhatIsFrozen) {
   EXPECT_THAT(stall_among(all), StartsWith("rank 1 on h has not finished step 5: it is stopped"));
 }
 
-TEST(StallJudge, WarnsOnceAndFailsOnlyInDdpAndAfterTimeForStacks) {
+TEST(StallJudge, WarnsOnceAndFailsOnlyWhereItMayAndAfterTimeForStacks) {
   using Kind = StallJudge::News::Kind;
-  for (const Source source : {Source::kGradients, Source::kScript}) {
-    StallJudge judge({.warn_after = 60s, .fail_after = 60s});
+  for (const auto& [source, include_script] :
+       {std::pair(Source::kGradients, false), {Source::kScript, false}, {Source::kScript, true}}) {
+    StallJudge judge({.warn_after = 60s, .fail_after = 60s, .include_script = include_script});
     const std::vector stuck{standing_at(0, source, {5, 3}), standing_at(1, Source::kNone, {5, 0})};
     std::map<int, Kind> heard;
     for (int second = 0; second < 100; ++second) {
@@ -71,8 +72,8 @@ TEST(StallJudge, WarnsOnceAndFailsOnlyInDdpAndAfterTimeForStacks) {
               judge.judge(std::span(stuck).first(second < 90 ? 2 : 0), Time(1h) + (second * 1s)))
         heard[second] = news->kind;
     }
-    const auto last =
-        source == Source::kScript ? std::pair(90, Kind::kOver) : std::pair(2, Kind::kFail);
+    const auto last = source == Source::kScript && !include_script ? std::pair(90, Kind::kOver)
+                                                                   : std::pair(2, Kind::kFail);
     EXPECT_EQ(heard, (std::map<int, Kind>{{0, Kind::kStalled}, last}));
   }
 }

@@ -40,6 +40,15 @@ def restore(folder):
     return folder
 
 
+def make_recent(stored):
+    """Or the service's `retention` would forget all its jobs."""
+    entries = list(stored.glob("service/state/accepted/*.json"))
+    age = int(time.time() - max(json.loads(file.read_text())["accepted_at"] for file in entries))
+    for file in (*entries, stored / "expected" / "service-status.json"):
+        times = r'(ed_at": ?)(\d{10})'
+        file.write_text(re.sub(times, lambda m: f"{m[1]}{int(m[2]) + age}", file.read_text()))
+
+
 @pytest.fixture
 def stored(tmp_path):
     return restore(tmp_path)
@@ -148,13 +157,6 @@ class StoredService(Service):
 
     def __init__(self, stored):
         folder = stored / "service"
-        entries = list(folder.glob("state/accepted/*.json"))
-        age = time.time() - max(json.loads(file.read_text())["accepted_at"] for file in entries)
-        for file in entries:  # or `retention` would forget them all
-            recent = re.sub(
-                r'(?<=ed_at":)\d{10}', lambda then: str(int(then[0]) + int(age)), file.read_text()
-            )
-            file.write_text(recent)
         super().__init__(folder, {}, {})
         self.environment["DDPD_SOCKET"] = str(folder / "control.sock")
 
@@ -168,6 +170,7 @@ class StoredService(Service):
 
 
 def test_a_service_goes_on_from_its_state(stored):
+    make_recent(stored)
     before = json.loads((stored / "expected" / "service-status.json").read_text())
     ended = {job["name"]: job for job in before if job["state"] not in ("queued", "running")}
     going_on = [f"{source}-{kind}" for source in SOURCES for kind in ("resumes", "queued")]

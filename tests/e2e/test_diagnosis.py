@@ -144,13 +144,22 @@ def test_the_scripts_barrier_gets_only_a_warning(troubled):
     (run,) = troubled(1, {"rank": 0, "stuck": "barrier"}, 2, stall=stall)
     since = stuck_since(run, 0)
     wait_for(
-        lambda: "a long wait: rank 0 on" in run.stderr and run.events("stall_started"), "the warning"
+        lambda: "a long wait: rank 0 on" in run.stderr and run.events("stall_started"),
+        "the warning",
     )
     wait_for(lambda: time.time() > since + 4, "the time in which a stall would have failed")
     assert run.scrape().sum("ddpd_job_stalled") == 0
     (run.folder / "go").touch()
     assert report_of([run])["root_cause"] is None
     assert run.metrics.sum("ddpd_comm_wait_seconds_total", rank=1, source="script") > 3.5
+
+
+def test_the_scripts_barrier_fails_the_attempt_if_the_job_asks_for_that(troubled):
+    stall = {"warn_after": "3s", "fail_after": "3s", "include_script": True}
+    runs = troubled(2, {"rank": 1, "stuck": "barrier"}, 2, stall=stall, stop_grace=0)
+    assert report_of(runs, 1)["attempts"] == 1
+    assert all(cause_of(run, "kind", "rank") == ("stall", 1) for run in runs)
+    assert runs[1].events("stall_started")[-1]["in_ddp"] is False
 
 
 def test_a_pause_of_all_is_no_stall_and_a_healthy_run_names_nobody(troubled):

@@ -38,6 +38,7 @@ def test_each_job_has_a_target_until_it_ends_or_its_daemon_is_killed(start, tmp_
         lambda: {stat.S_IMODE(file.stat().st_mode) for file in folder.iterdir()} == {0o644},
         "files that another user can read",
     )
+    assert all(made.stat().st_mode & 0o005 == 0o005 for made in (folder, folder.parent))
 
     (ending.folder / "go").touch()
     ending.wait()
@@ -144,6 +145,18 @@ def test_a_push_leaves_nothing_of_an_earlier_job_of_that_name(start, gateway):
 def test_a_push_that_is_turned_down_only_warns(start, gateway):
     run = start(["true"], metrics=LOCAL | {"push": f"{gateway}/elsewhere"}).wait()
     assert "metrics.push: the gateway has answered with status 404" in run.stderr
+
+
+def test_a_push_that_is_redirected_has_not_arrived(start):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(60)
+        url = f"http://127.0.0.1:{server.getsockname()[1]}"
+        run = start(["true"], metrics=LOCAL | {"push": url})
+        with server.accept()[0] as client:
+            client.recv(1 << 20)
+            client.sendall(b"HTTP/1.1 302 Found\r\nLocation: /login\r\nContent-Length: 0\r\n\r\n")
+            run.wait()
+    assert "the gateway has answered with status 302" in run.stderr
 
 
 def test_an_unreachable_gateway_only_warns_and_its_password_is_not_shown(start):

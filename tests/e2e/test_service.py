@@ -120,7 +120,10 @@ def test_the_next_service_knows_every_job(serve, ending):
     report = RunFolder(service.job("trains")["run"]).report
     assert report["attempts"] == 3
     if ending == signal.SIGTERM:  # a crash loses the last seconds' measurements
-        assert {span["labels"].get("hook") for span in report["latencies"]} >= {"allreduce", "hybrid"}
+        assert {span["labels"].get("hook") for span in report["latencies"]} >= {
+            "allreduce",
+            "hybrid",
+        }
 
 
 def test_a_job_that_ended_just_before_the_crash_is_not_run_again(serve):

@@ -297,6 +297,17 @@ def test_a_line_that_makes_no_job_exits_2(user, words, message):
     assert not user.latest.path.exists()
 
 
+def test_a_heterogeneous_steps_node_goes_by_its_name(user):
+    job = user.check("train.py", **STEP | {"SLURM_NODEID": "0", "SLURMD_NODENAME": "gpu02"})
+    assert job["nodes"].startswith("2, of which this is node 1;")
+
+
+def test_a_virtual_local_rank_on_rocm_sets_both_variables(user):
+    user.run("--virtual-local-rank", "--nproc-per-node=2", "train.py", HIP_VISIBLE_DEVICES="4,6")
+    seen = user.seen_by(1)
+    assert (seen["HIP_VISIBLE_DEVICES"], seen["CUDA_VISIBLE_DEVICES"]) == ("6", "6")
+
+
 def test_a_slurm_step_gives_the_job_its_shape_unless_it_is_standalone(user):
     job = user.check("train.py", **STEP)
     assert job["nodes"].startswith("2, of which this is node 1; they meet at gpu01:")

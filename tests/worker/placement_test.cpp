@@ -20,6 +20,9 @@ TEST(Placement, WithNoLauncherThereIsOneProcess) {
   EXPECT_EQ(place({}, {}, {}), alone);
   EXPECT_EQ(place({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}}, {}, {}),
             alone);  // a batch script
+  Environment shell = slurm_step();
+  shell["SLURM_STEP_ID"] = "4294967290";  // salloc's
+  EXPECT_EQ(place(shell, {}, {}), alone);
 }
 
 TEST(Placement, ArgumentsComeBeforeVariablesAndThoseBeforeSlurm) {

@@ -28,7 +28,7 @@ script_hook: override
 restart: {max: 3, backoff: 250ms, standby: true}
 stop_grace: 0.5
 stop_signals: [HUP, USR1, USR2, ALRM, XCPU, URG]
-stall: {warn_after: 2h, fail_after: 7d}
+stall: {warn_after: 2h, fail_after: 7d, include_script: true}
 console:
   local_ranks: [0, 1]
   redirects: 3

@@ -38,6 +38,7 @@ stop_signals: [SIGHUP, SIGUSR1, SIGUSR2, SIGALRM, SIGURG, SIGXCPU]
 stall:
   warn_after: 7200s
   fail_after: 604800s
+  include_script: true
 console:
   local_ranks: [0, 1]
   redirects: "3"
