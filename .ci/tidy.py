@@ -1,6 +1,6 @@
 """Runs clang-tidy on every translation unit of a GCC build, and remembers those that passed.
 
-A unit is checked again if its command, its preprocessed text with comments or .clang-tidy changes.
+A unit is checked again if its command, one of our files that it includes, or the linter changes.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -53,12 +54,22 @@ def precompiled_torch() -> Path:
     return output
 
 
+def sources_of(file: Path, found: dict[Path, bytes]) -> dict[Path, bytes]:
+    """Libraries' headers change only with the environment, whose folder is in the command."""
+    if file not in found and file.is_file():
+        found[file] = file.read_bytes()
+        for name in re.findall(r'#\s*include ["<](.*?)[">]', found[file].decode()):
+            for folder in (Path(), Path("include"), Path("hooks/compat/include"), file.parent):
+                sources_of(folder / name, found)
+    return found
+
+
 def passes(unit: dict[str, str]) -> bool:
-    compiler, *flags = command_of(unit)
-    text = subprocess.run([compiler, *flags, "-E", "-C", unit["file"]], capture_output=True).stdout
-    inputs = text + unit["command"].encode() + Path(".clang-tidy").read_bytes()
-    stamp = PASSED / hashlib.sha256(inputs).hexdigest()
-    if text and stamp.exists():
+    _, *flags = command_of(unit)
+    inputs = [*sources_of(Path(unit["file"]), {}).values(), unit["command"].encode()]
+    inputs += [Path(name).read_bytes() for name in (".clang-tidy", "environment-lint.yml")]
+    stamp = PASSED / hashlib.sha256(b"\0".join(inputs)).hexdigest()
+    if stamp.exists():
         return True
 
     if TORCH in unit["command"]:

@@ -11,6 +11,11 @@ namespace ddpd {
 
 std::string read_all(int fd, size_t limit, const std::string& what) {
   std::string content;
+  if (struct stat facts{}; ::fstat(fd, &facts) == 0) {
+    if (std::cmp_greater(facts.st_size, limit))
+      throw std::system_error(EFBIG, std::generic_category(), what);
+    content.reserve(S_ISREG(facts.st_mode) ? facts.st_size : 0);
+  }
   std::array<char, 16384> chunk{};
   while (const ssize_t size = ::read(fd, chunk.data(), chunk.size())) {
     if (size < 0 && errno == EINTR) continue;
@@ -23,9 +28,6 @@ std::string read_all(int fd, size_t limit, const std::string& what) {
 std::string read_file(const std::filesystem::path& path, size_t limit) {
   const std::string what = "cannot read " + path.string();
   const UniqueFd file(checked(::open(path.c_str(), O_RDONLY | O_CLOEXEC), what));
-  if (struct stat facts{};
-      ::fstat(file.get(), &facts) == 0 && std::cmp_greater(facts.st_size, limit))
-    throw std::system_error(EFBIG, std::generic_category(), what);
   return read_all(file.get(), limit, what);
 }
 

@@ -98,9 +98,11 @@ void read_folders(const Field& root, DaemonSpec& daemon) {
 
 bool describes_daemon(const Node& document) {
   const Choices own{"jobs_dir", "state_dir", "socket", "slots", "logs", "retention"};
-  return document.find("command") == nullptr && std::ranges::any_of(own, [&](std::string_view key) {
-           return document.find(key) != nullptr;
-         });
+  if (document.find("command") != nullptr) return false;
+  const Entry* metrics = document.find("metrics");
+  return (metrics != nullptr && metrics->value->find("expire_after") != nullptr) ||
+         std::ranges::any_of(own,
+                             [&](std::string_view key) { return document.find(key) != nullptr; });
 }
 
 DaemonSpec read_daemon(const NodePtr& document) {

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <map>
 #include <sstream>
+#include <utility>
 
 #include "common/files.hpp"
 #include "common/text.hpp"
@@ -33,7 +34,8 @@ class TreeBuilder final : public YAML::EventHandler {
   void OnDocumentEnd() override {}
 
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
-    add({Kind::kEmpty, at(mark), spelling_of_null(mark)}, anchor, total_);
+    add({.place = at(mark), .text = spelling_of_null(mark), .lacks_colon = lacks_colon(mark)},
+        anchor, total_);
   }
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
@@ -41,6 +43,7 @@ class TreeBuilder final : public YAML::EventHandler {
     if (tag.size() > 1 && tag.starts_with('!')) {
       at(mark).fail("a tag has no meaning here; put text that starts with ! in quotes");
     }
+    last_scalar_ = mark.pos;
     add({Kind::kScalar, at(mark), value, tag != "?"}, anchor, total_);
   }
 
@@ -88,6 +91,15 @@ class TreeBuilder final : public YAML::EventHandler {
     const bool is_key = !open_.empty() && open_.back().node.kind == Kind::kMap && !open_.back().key;
     const std::string_view word = rest.substr(0, rest.find_first_of(is_key ? " \t:" : " \t\n,]}"));
     return word == "~" || lower_case(word) == "null" ? std::string(word) : "";
+  }
+
+  // yaml-cpp marks such a value at its key, or between braces at what follows that.
+  bool lacks_colon(const YAML::Mark& mark) const {
+    if (mark.pos <= last_scalar_) return true;
+    if (last_scalar_ < 0 || std::cmp_greater_equal(mark.pos, text_.size())) return false;
+    const std::string_view key = trimmed(text_.substr(last_scalar_, mark.pos - last_scalar_));
+    return (text_[mark.pos] == ',' || text_[mark.pos] == '}') && !key.ends_with(':') &&
+           key.find(" #") == std::string_view::npos;
   }
 
   void open(Kind kind, const YAML::Mark& mark, YAML::anchor_t anchor) {
@@ -142,8 +154,9 @@ class TreeBuilder final : public YAML::EventHandler {
     if (key.text == "<<") {
       map.merged = value->kind == Kind::kList ? value->items : std::vector{value};
     } else if (value->kind == Kind::kEmpty) {
-      map.node.entries.push_back(
-          {key.text, key.place, std::make_shared<Node>(Kind::kEmpty, key.place, value->text)});
+      const auto at_key = std::make_shared<Node>(*value);
+      at_key->place = key.place;
+      map.node.entries.push_back({key.text, key.place, at_key});
     } else {
       map.node.entries.push_back({key.text, key.place, value});
     }
@@ -163,6 +176,7 @@ class TreeBuilder final : public YAML::EventHandler {
   std::map<YAML::anchor_t, std::pair<NodePtr, Size>> anchors_;
   NodePtr root_;
   Size total_;
+  int last_scalar_ = -1;  // where it starts in the text
 };
 
 // Without a byte-order mark, and with \n for every kind of line end.

@@ -47,6 +47,7 @@ struct Node {
   bool is_quoted = false;
   std::vector<NodePtr> items;
   std::vector<Entry> entries;
+  bool lacks_colon = false;  // of a map's value, as in {a, b}
 
   const Entry* find(std::string_view key) const;
 };

@@ -19,10 +19,12 @@ namespace {
 constexpr size_t kLongestName = 127;
 constexpr size_t kLongestWord = (128 << 10) - 1;  // that Linux passes to a program
 
-// The job's shape decides these, so a value from `env` could only contradict it.
-constexpr std::array<std::string_view, 10> kSetByDdpd{
-    "RANK",       "LOCAL_RANK",       "GROUP_RANK",       "ROLE_RANK",   "ROLE_WORLD_SIZE",
-    "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"};
+// The job's other keys decide these, so a value from `env` could only contradict it.
+constexpr auto kSetByDdpd = std::to_array<std::string_view>(
+    {"RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "ROLE_NAME", "ROLE_WORLD_SIZE", "WORLD_SIZE",
+     "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID",
+     "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS", "TORCHELASTIC_ERROR_FILE",
+     "TORCHELASTIC_USE_AGENT_STORE"});
 
 const char* variable(const JobSpec& job, const JobDefaults& defaults, const char* name) {
   for (const Environment* source : {&job.env, &defaults.inherited}) {
@@ -56,11 +58,14 @@ std::string fitting_name(std::string_view text) {
 Environment read_env(const Field& field) {
   Environment env;
   for (const auto& [name, value] : field.entries()) {
+    // Such a name may be part of a secret, so it is not shown.
+    if (value.node().lacks_colon) {
+      value.node().place.fail(
+          "env has a name with no value; write NAME: value, with a space after the colon, and put "
+          "a value that has a comma in quotes");
+    }
     if (name.empty() || name.find_first_of(std::string_view("=\0", 2)) != std::string::npos) {
       value.fail("is not a variable's name; write NAME: value");
-    }
-    if (value.is(Kind::kEmpty) && name.find(':') != std::string::npos) {
-      value.fail("needs a space after the colon");
     }
     if (std::ranges::find(kSetByDdpd, name) != kSetByDdpd.end()) {
       value.fail("is set by ddpd for each worker; remove it");

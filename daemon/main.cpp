@@ -30,11 +30,11 @@ void prepare_process() {
 
 // Every user of the host can see a command line.
 void hide_secrets(std::span<char*> words) {
+  constexpr std::array kKeys{"env.", "env=", "metrics.push=", "metrics="};
   for (char* word : words) {
     std::string_view rest = word;
     if (rest.starts_with("--set=")) rest.remove_prefix(std::strlen("--set="));
-    if (!rest.starts_with("env.") && !rest.starts_with("env=") &&
-        !rest.starts_with("metrics.push="))
+    if (std::ranges::none_of(kKeys, [rest](const char* key) { return rest.starts_with(key); }))
       continue;
     if (const size_t equals = rest.find('='); equals != std::string_view::npos)
       std::fill_n(word + (rest.data() - word) + equals + 1, rest.size() - equals - 1, '*');

@@ -1,7 +1,6 @@
 #include "daemon/cluster/roster.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <set>
 

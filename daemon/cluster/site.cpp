@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <numeric>
+#include <sstream>
 
 #include "common/digest.hpp"
+#include "common/files.hpp"
 #include "common/node_list.hpp"
 #include "common/text.hpp"
 #include "common/usage_error.hpp"
@@ -15,6 +17,15 @@ namespace ddpd {
 namespace {
 
 constexpr int kUsualStorePort = 29400;
+
+// As other users see it, so without secrets.
+std::string own_command() {
+  std::istringstream line(read_file("/proc/self/cmdline", SIZE_MAX));
+  std::vector<std::string> words;
+  for (std::string word; std::getline(line, word, '\0');)
+    words.push_back(words.empty() ? "ddpd" : word);
+  return printable(config::join_words(words));
+}
 
 class SlurmVariables {
  public:
@@ -161,12 +172,14 @@ Site site_of(JobSpec& job, const Environment& environment) {
     throw UsageError(
         slurm.shown("SLURM_JOB_NUM_NODES") +
         ", but srun did not start this ddpd, so it would use one node alone. Put srun first:\n"
-        "  srun --ntasks-per-node=1 ddpd run ...");
+        "  srun --ntasks-per-node=1 " +
+        own_command());
   } else if (!is_by_hand && !job.counts_workers && job.workers_per_node == 1 &&
              slurm.has("SLURM_NTASKS") && slurm.number("SLURM_NTASKS") > 1) {
     throw UsageError(slurm.shown("SLURM_NTASKS") +
                      ", but srun did not start this ddpd, so it would start one worker alone. Set "
-                     "workers_per_node, or put srun first:\n  srun ddpd run ...");
+                     "workers_per_node, or put srun first:\n  srun " +
+                     own_command());
   } else {
     take_file(job, site);
   }

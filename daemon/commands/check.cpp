@@ -95,11 +95,14 @@ int check_job(JobSpec job) {
       {"restart:", fmt::format("max={} backoff={} standby={}", job.restart.max,
                                exact(job.restart.backoff), job.restart.standby)},
       {"stop_grace:", exact(job.stop_grace)},
-      {"stall:", fmt::format("warn_after={} fail_after={}", exact_or_never(job.stall.warn_after),
-                             exact_or_never(job.stall.fail_after))},
+      {"stall:", fmt::format("warn_after={} fail_after={} include_script={}",
+                             exact_or_never(job.stall.warn_after),
+                             exact_or_never(job.stall.fail_after), job.stall.include_script)},
       {"metrics:", describe_metrics(job.metrics)},
       {"runs_dir:", job.runs_dir},
   };
+  if (job.role != JobSpec().role) rows.push_back({"role:", job.role});
+  if (job.numa_binding != "none") rows.push_back({"numa_binding:", job.numa_binding});
   if (const auto warning = catalog::entry_of(job.plan.hook).warning; !warning.empty()) {
     rows.push_back({"warning:", std::string(warning)});
   }

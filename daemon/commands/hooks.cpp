@@ -8,8 +8,8 @@ namespace ddpd::commands {
 int hooks() {
   std::string text;
   for (const catalog::Entry& hook : catalog::kHooks) {
-    text +=
-        fmt::format("{} ({})\n  {}\n", hook.name, hook.lossy ? "lossy" : "lossless", hook.summary);
+    text += fmt::format("{} ({}{})\n  {}\n", hook.name, hook.name == "python" ? "may be " : "",
+                        hook.lossy ? "lossy" : "lossless", hook.summary);
     for (const catalog::Option& option : hook.options) {
       text +=
           fmt::format("    {}: {}{}. {}\n", option.name, config::range_of(option),

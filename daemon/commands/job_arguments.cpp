@@ -46,6 +46,8 @@ std::vector<std::string> JobArguments::take_from(const std::vector<std::string>&
   bool is_told_of_script = false;
   for (auto word = words.begin(); word != words.end(); ++word) {
     if (!word->starts_with('-') || *word == "-" || *word == "--") {
+      if (word->starts_with("env.") && word->find('=') != std::string::npos)
+        throw UsageError(in_quotes(without_value(*word)) + " needs a --set of its own");
       rest.push_back(*word);
       if (*word == "--" || std::exchange(has_file, true) ||
           !is_script(*word, !flags.empty(), is_told_of_script))
@@ -62,6 +64,9 @@ std::vector<std::string> JobArguments::take_from(const std::vector<std::string>&
     if (flag == nullptr) {
       rest.push_back(*word);
       if (takes_value == true && !value && !is_last) rest.push_back(*++word);
+      // Or the next word, which may be a secret, would be shown as unexpected.
+      if (name == "--set" && value.value_or(rest.back()).find('=') == std::string::npos)
+        throw UsageError("--set takes KEY=VALUE as one word, as in --set workers_per_node=4");
       continue;
     }
     if (flag->takes_value && !value && !is_last && !word[1].starts_with("--")) value = *++word;

@@ -43,6 +43,17 @@ Environment environment_to_send() {
   return environment;
 }
 
+// Jobs are stored as UTF-8, which would change any other bytes.
+void require_utf8(const JobSpec& job) {
+  const auto require = [](const std::string& text, const std::string& what) {
+    if (as_utf8(text) != text) throw UsageError(what + " is not UTF-8, so no service can take it");
+  };
+  for (const std::string& word : job.command) require(word, "a word of the command");
+  for (const auto& [name, value] : job.env) require(name + value, "env." + printable(name));
+  require(job.workdir, "workdir");
+  require(job.runs_dir, "runs_dir");
+}
+
 int wait_for_end(const control::Daemon& service, Json job) {
   while (!control::has_ended(job)) {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
@@ -65,6 +76,7 @@ int submit(const JobArguments& arguments, const std::string& socket, bool waits)
   const JobSpec job = config::read_job(
       document,
       {arguments.defaults().name, service.status.at("daemon").at("runs_dir").get<std::string>()});
+  require_utf8(job);
   const Json accepted = service.ask({{"command", "submit"},
                                      {"yaml", config::to_yaml(job)},
                                      {"environment", environment_to_send()}},

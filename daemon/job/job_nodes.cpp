@@ -3,7 +3,6 @@
 #include "config/hook_reader.hpp"
 #include "config/job_writer.hpp"
 #include "daemon/job/job.hpp"
-#include "daemon/report/report.hpp"
 
 namespace ddpd {
 namespace {

@@ -88,7 +88,11 @@ void RunWriter::hook_switched(const Plan& plan, uint64_t steps) {
 void RunWriter::stall_started(const Stall& stall) {
   Json ranks = Json::array();
   for (const Member& culprit : stall.culprits) ranks.push_back(culprit.label());
-  write({"stall_started", {{"ranks", ranks}, {"in_ddp", stall.is_in_ddp}, {"detail", stall.text}}});
+  write({"stall_started",
+         {{"ranks", ranks},
+          {"in_ddp", stall.is_in_ddp},
+          {"counts", stall.counts},
+          {"detail", stall.text}}});
 }
 
 void RunWriter::stall_ended() { write({"stall_ended", Json::object()}); }

@@ -4,11 +4,12 @@ namespace ddpd {
 namespace {
 
 constexpr size_t kDeepestJson = 16;
+constexpr size_t kMostJsonValues = 2'000'000;
 
 // The library's own builder searches an ordered object for each key that it adds.
 class JsonBuilder final : public nlohmann::json_sax<Json> {
  public:
-  explicit JsonBuilder(Json& root) : root_(root) {}
+  JsonBuilder(Json& root, const ItemTaker& take) : root_(root), take_(take) {}
 
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
@@ -59,12 +60,23 @@ class JsonBuilder final : public nlohmann::json_sax<Json> {
   }
 
   bool add(Json value) {
+    if (++values_ > kMostJsonValues)
+      throw Json::other_error::create(0, "it has more than 2 million values", nullptr);
+    if (take_ && open_.size() == 2 && open_.back().container.is_array()) {
+      take_(value);
+      values_ = kept_;
+      return true;
+    }
+    if (open_.size() < 2) kept_ = values_;
     (open_.empty() ? root_ : open_.back().values.emplace_back()) = std::move(value);
     return true;
   }
 
   Json& root_;
+  const ItemTaker& take_;
   std::vector<Open> open_;
+  size_t values_ = 0;
+  size_t kept_ = 0;  // of those, before the item that is being read
 };
 
 }  // namespace
@@ -73,11 +85,16 @@ std::string dump(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-Json parse_shallow(std::string_view text) {
+Json parse_shallow(std::string_view text, const ItemTaker& take) {
   Json root;
-  JsonBuilder builder(root);
+  JsonBuilder builder(root, take);
   Json::sax_parse(text, &builder);
   return root;
+}
+
+std::string message_of(const std::exception& error) {
+  const std::string text = error.what();
+  return text.starts_with("[json.") ? text.substr(text.find(' ') + 1) : text;
 }
 
 }  // namespace ddpd

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 
 #include "common/duration.hpp"
@@ -14,9 +15,15 @@ using Json = nlohmann::ordered_json;
 /// Never throws: bytes that are not UTF-8 become U+FFFD.
 std::string dump(const Json& json, int indent = -1);
 
-/// In linear time. It throws Json::exception, which quotes none of the text, also for nesting that
-/// is deeper than any of ours and could exhaust the stack.
-Json parse_shallow(std::string_view text);
+using ItemTaker = std::function<void(const Json&)>;
+
+/// In linear time. It throws Json::exception, which quotes none of the text, also for more depth or
+/// more values than any of ours has. With `take`, the items of the root's lists go there one by
+/// one, and neither stay in the result nor count together.
+Json parse_shallow(std::string_view text, const ItemTaker& take = {});
+
+/// Without the number that the library puts before its own.
+std::string message_of(const std::exception& error);
 
 template <typename Value>
 Json or_null(const std::optional<Value>& value) {

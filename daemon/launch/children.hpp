@@ -3,7 +3,6 @@
 #include <map>
 #include <set>
 #include <string>
-#include <vector>
 
 #include "daemon/launch/layout.hpp"
 #include "daemon/launch/starter.hpp"

@@ -10,7 +10,7 @@
 #include "config/hook_reader.hpp"
 #include "config/job_writer.hpp"
 #include "daemon/json/json.hpp"
-#include "daemon/report/diagnosis.hpp"
+#include "daemon/report/run_record.hpp"
 
 namespace ddpd {
 namespace {
@@ -70,7 +70,7 @@ Advice advice_from(const std::vector<Trial>& trials) {
       measured, [&fastest](const Trial* trial) { return is_within_noise(fastest, *trial); });
   const std::span tied(measured.begin(), slower.begin());
   Advice advice{*std::ranges::min_element(tied, {}, [](const Trial* trial) {
-    return std::pair(is_lossy(*trial), trial->error.value_or(0));
+    return std::pair(is_lossy(*trial), trial->error.value_or(1));
   })};
   std::vector<std::string> names;
   for (const Trial* trial : tied) names.push_back(printable(spelling_of(trial->plan)));
@@ -88,16 +88,16 @@ Advice advice_from(const std::vector<Trial>& trials) {
   if (const Trial& bound = trials.back(); bound.failure.empty())
     advice.text += remark_on(bound, fastest, *advice.choice);
   if (is_lossy(*advice.choice))
-    advice.text +=
-        " " + advice.choice->plan.hook + " is lossy: check that the model still learns as well.";
+    advice.text += fmt::format(" {} {} lossy: check that the model still learns as well.",
+                               advice.choice->plan.hook,
+                               advice.choice->plan.hook == "python" ? "may be" : "is");
   return advice;
 }
 
 Row row_of(const Trial& trial, const Trial& bound) {
   const std::string name = printable(spelling_of(trial.plan));
   if (!trial.failure.empty()) return {name, "failed"};
-  const bool is_exact = !is_lossy(trial) && trial.plan.hook != "python";
-  const std::string unknown_error = is_exact ? "0" : "-";
+  const std::string unknown_error = is_lossy(trial) ? "-" : "0";
   return {name,
           rounded_seconds(trial.median()),
           rounded_seconds(trial.quartiles[0]) + " to " + rounded_seconds(trial.quartiles[2]),

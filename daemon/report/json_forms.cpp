@@ -141,22 +141,20 @@ Json as_json(const std::vector<WorkerSnapshot>& workers) {
   return list;
 }
 
-std::vector<WorkerSnapshot> workers_from(const Json& json) {
-  std::vector<WorkerSnapshot> workers;
-  for (const Json& entry : json) {
-    Measurements& measured = workers.emplace_back(WorkerSnapshot{entry.at("rank")}).measured;
-    workers.back().steps = log_from(entry.at("steps"));
-    measured.series_dropped = entry.at("series_dropped");
-    for (const Json& series : entry.at("histograms")) {
-      if (const auto key = key_from(series)) measured.histograms[*key] += distribution_from(series);
-    }
-    for (const Json& series : entry.at("scalars")) {
-      const auto key = key_from(series);
-      if (key && !series.at("value").is_null())
-        measured.scalars[*key] = stored_form(key->family, series.at("value"));
-    }
+WorkerSnapshot worker_from(const Json& json) {
+  WorkerSnapshot worker{json.at("rank")};
+  worker.steps = log_from(json.at("steps"));
+  Measurements& measured = worker.measured;
+  measured.series_dropped = json.at("series_dropped");
+  for (const Json& series : json.at("histograms")) {
+    if (const auto key = key_from(series)) measured.histograms[*key] += distribution_from(series);
   }
-  return workers;
+  for (const Json& series : json.at("scalars")) {
+    const auto key = key_from(series);
+    if (key && !series.at("value").is_null())
+      measured.scalars[*key] = stored_form(key->family, series.at("value"));
+  }
+  return worker;
 }
 
 }  // namespace ddpd

@@ -12,6 +12,7 @@ RootCause root_cause_from(const Json& json);
 Json labels_as_json(const SeriesKey& key);
 
 Json as_json(const std::vector<WorkerSnapshot>& workers);
-std::vector<WorkerSnapshot> workers_from(const Json& json);
+/// Of one item of that list.
+WorkerSnapshot worker_from(const Json& json);
 
 }  // namespace ddpd

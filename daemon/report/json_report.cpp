@@ -66,6 +66,7 @@ std::string json_report(const RunRecord& run) {
                  {"world_size", run.world_size},
                  {"nodes", run.nodes},
                  {"missing_nodes", run.missing_nodes},
+                 {"damage", run.damage},
                  {"exit_code", or_null(run.exit_code)},
                  {"attempts", run.attempts},
                  {"seconds", run.seconds},

@@ -60,7 +60,7 @@ std::string latencies_section(const RunRecord& run) {
         rounded_seconds(span.overall.quantile(0.5) / 1e9),
         rounded_seconds(span.overall.quantile(0.99) / 1e9), plot_distribution(span.overall));
   }
-  if (figures.empty()) return "<p>No latency was recorded.</p>\n";
+  if (figures.empty()) return "<p>The folder holds no latencies.</p>\n";
   return fmt::format(
       "<h2>Latencies <small>over all ranks</small></h2>\n<div class=\"figures\">\n{}</div>\n"
       "<details><summary><b>The table, for each rank</b></summary><pre>{}</pre></details>\n",

@@ -53,6 +53,8 @@ std::vector<std::string> summary_of(const RunRecord& run, const Diagnosis& diagn
         "This folder lacks {} of the job's {} nodes, such as node-{}; copy their folders here to "
         "see all ranks.",
         run.missing_nodes.size(), run.nodes, run.missing_nodes.front()));
+  if (!run.damage.empty())
+    lines.push_back("Left out, since it cannot be read: " + some_of(run.damage) + ".");
   std::ranges::move(verdict_of(run, diagnosis), std::back_inserter(lines));
   return lines;
 }
@@ -60,7 +62,7 @@ std::vector<std::string> summary_of(const RunRecord& run, const Diagnosis& diagn
 std::string text_report(const RunRecord& run) {
   const std::string table = latency_table(run);
   return fmt::format("{}\n\n{}", fmt::join(summary_of(run, Diagnosis(run)), "\n"),
-                     table.empty() ? "No latency was recorded.\n" : table);
+                     table.empty() ? "The folder holds no latencies.\n" : table);
 }
 
 }  // namespace ddpd

@@ -18,14 +18,34 @@ namespace fs = std::filesystem;
 
 constexpr size_t kLargestMeasurements = 256 << 20;
 constexpr size_t kLongestEvent = 1 << 20;
+constexpr size_t kMostDamage = 5;  // that is told of, for each node
 
-Json parse_stored(std::string_view text) {
-  Json json = parse_shallow(text);
-  if (json.at("format") != kRunFormat) {
-    throw std::runtime_error(fmt::format("it has format {}, and this release of ddpd reads {}",
-                                         printable(json["format"].dump()), kRunFormat));
+// Calls `read`, and takes what it throws for damage at `place`. The rest may still be of use.
+template <typename Read>
+void try_reading(const std::string& place, RunRecord& run, const Read& read) {
+  try {
+    read();
+  } catch (const UsageError&) {
+    throw;
+  } catch (const std::exception& error) {
+    if (run.damage.size() < kMostDamage)
+      run.damage.push_back(printable(fmt::format("{}: {}", place, message_of(error))));
+  }
+}
+
+Json parse_stored(const std::string& place, std::string_view text, const ItemTaker& take = {}) {
+  Json json = parse_shallow(text, take);
+  if (const auto format = json.at("format").get<int64_t>(); format != kRunFormat) {
+    throw UsageError(
+        fmt::format("{}: cannot be read: it has format {}, and this release of ddpd reads {}",
+                    printable(place), format, kRunFormat));
   }
   return json;
+}
+
+// A pipe would never end.
+void require_plain(const fs::path& file) {
+  if (fs::is_other(file)) throw std::runtime_error("it is not a plain file");
 }
 
 void apply_event(const Json& event, RunRecord& run, std::string& host) {
@@ -48,7 +68,7 @@ void apply_event(const Json& event, RunRecord& run, std::string& host) {
   } else if (kind == "process_started") {
     run.hosts[event.at("rank")] = host;
   } else if (kind == "stall_started") {
-    if (event.at("in_ddp") == true) run.last_stall = event.at("detail");
+    if (event.at("counts") == true) run.last_stall = event.at("detail");
   } else if (kind == "attempt_failed") {
     run.root_cause = root_cause_from(event.at("root_cause"));
   } else if (kind == "job_ended") {
@@ -59,18 +79,27 @@ void apply_event(const Json& event, RunRecord& run, std::string& host) {
 }
 
 // A last line with no end is still being written, or was cut by a crash.
-void apply_events(const fs::path& file, RunRecord& run, std::string& place) {
+void apply_events(const fs::path& file, RunRecord& run) {
+  require_plain(file);
   std::ifstream lines(file);
-  if (!lines) throw std::system_error(errno, std::generic_category(), "cannot read " + place);
+  if (!lines) throw std::runtime_error(std::strerror(errno));
   std::string host;
   std::string line(kLongestEvent, '\0');
-  for (uint64_t number = 1;; ++number) {
-    place = fmt::format("{}:{}", file.string(), number);
-    if (lines.getline(line.data(), std::ssize(line)).eof()) return;
+  for (uint64_t number = 1; !lines.getline(line.data(), std::ssize(line)).eof(); ++number) {
     if (lines.bad()) throw std::runtime_error(std::strerror(errno));
-    if (lines.fail()) throw std::runtime_error("the line is longer than 1 MiB");
-    apply_event(parse_stored({line.data(), static_cast<size_t>(lines.gcount() - 1)}), run, host);
+    if (lines.fail()) throw std::runtime_error(fmt::format("line {} is longer than 1 MiB", number));
+    const std::string place = fmt::format("{}:{}", file.string(), number);
+    const std::string_view text(line.data(), lines.gcount() - 1);
+    try_reading(place, run, [&] { apply_event(parse_stored(place, text), run, host); });
   }
+}
+
+void read_measurements(const fs::path& file, RunRecord& run) {
+  if (!exists(file)) return;
+  require_plain(file);
+  if (file_size(file) > kLargestMeasurements) throw std::runtime_error("it is larger than 256 MiB");
+  parse_stored(file, read_file(file, kLargestMeasurements),
+               [&run](const Json& worker) { run.workers.push_back(worker_from(worker)); });
 }
 
 // By their numbers.
@@ -91,10 +120,12 @@ RunRecord read_nodes(const std::map<int64_t, fs::path>& nodes) {
   RunRecord run;
   std::vector<WorkerSnapshot> workers;
   std::map<std::string, std::string> hosts;
+  std::vector<std::string> damage;
   for (const auto& [number, folder] : nodes) {
     if (nodes.size() > 1 && !exists(folder / kEventsFile)) continue;  // it is only just starting
     RunRecord node = read_node(folder);
     std::ranges::move(node.workers, std::back_inserter(workers));
+    std::ranges::move(node.damage, std::back_inserter(damage));
     hosts.merge(node.hosts);
     if (run.name.empty() || node.attempts > run.attempts ||
         (node.attempts == run.attempts && node.exit_code && !run.exit_code))
@@ -103,6 +134,9 @@ RunRecord read_nodes(const std::map<int64_t, fs::path>& nodes) {
   std::ranges::stable_sort(workers, {}, [](const WorkerSnapshot& worker) {
     return std::pair<size_t, const std::string&>(worker.rank.size(), worker.rank);
   });
+  if (run.name.empty() && workers.empty() && !damage.empty())
+    throw UsageError("nothing of the run can be read: " + damage.front());
+  run.damage = std::move(damage);
   run.workers = std::move(workers);
   run.hosts = std::move(hosts);
   for (int node = 0; node < run.nodes; ++node) {
@@ -115,18 +149,9 @@ RunRecord read_nodes(const std::map<int64_t, fs::path>& nodes) {
 
 RunRecord read_node(const fs::path& node) {
   RunRecord run;
-  std::string place = (node / kEventsFile).string();
-  try {
-    apply_events(node / kEventsFile, run, place);
-    place = node / kMeasurementsFile;
-    if (fs::exists(place))
-      run.workers =
-          workers_from(parse_stored(read_file(place, kLargestMeasurements)).at("workers"));
-  } catch (const std::system_error& error) {
-    throw UsageError(printable(error.what()));
-  } catch (const std::exception& error) {
-    throw UsageError(printable(fmt::format("{}: cannot be read: {}", place, error.what())));
-  }
+  try_reading(node / kEventsFile, run, [&] { apply_events(node / kEventsFile, run); });
+  try_reading(node / kMeasurementsFile, run,
+              [&] { read_measurements(node / kMeasurementsFile, run); });
   return run;
 }
 

@@ -64,13 +64,14 @@ struct RunRecord {
   std::map<std::string, std::string> hosts;  // by the `rank` label
   std::vector<Turn> turns;
   std::string last_stall;
-  std::vector<int> missing_nodes;  // whose files are on another disk
+  std::vector<int> missing_nodes;   // whose files are on another disk
+  std::vector<std::string> damage;  // what could not be read, and is left out
 };
 
 /// `folder` is a run's, or one that holds runs, for its latest. Throws UsageError.
 RunRecord read_run(const std::filesystem::path& folder);
 
-/// What one node has written. Throws UsageError.
+/// What one node has written. Throws UsageError only for a later format.
 RunRecord read_node(const std::filesystem::path& node);
 
 }  // namespace ddpd

@@ -31,6 +31,7 @@ Entry Entry::of(const JobSpec& job, std::optional<Environment> environment) {
               .max_restarts = job.restart.max,
               .yaml = config::to_yaml(job),
               .environment = std::move(environment)};
+  config::parse_document(entry.yaml, {"the job, with its defaults filled in", "/", false});
   Environment variables = job.env;
   if (entry.environment) variables.insert(entry.environment->begin(), entry.environment->end());
   if (variables.contains("CUDA_VISIBLE_DEVICES"))

@@ -46,7 +46,8 @@ JobsFolder JobsFolder::read(const DaemonSpec& daemon) {
                                  " is not a plain file with a UTF-8 name");
       const config::NodePtr document = config::load_document(path);
       const JobSpec job = config::read_job(document, {path.stem(), daemon.runs_dir});
-      File& file = folder.valid.emplace_back(Entry::of(job, std::nullopt), job.plan);
+      File& file =
+          folder.valid.emplace_back(Entry::of(job, std::nullopt), job.plan, last_write_time(path));
       file.entry.file = {name, fmt::format("{:016x}", digest_of_node(*document, "hook")),
                          JobFile::hook_of(job.plan)};
     } catch (const std::exception& error) {

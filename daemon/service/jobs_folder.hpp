@@ -12,6 +12,7 @@ struct JobsFolder {
   struct File {
     Entry entry;  // not yet accepted
     Plan plan;
+    std::filesystem::file_time_type modified;
   };
 
   std::vector<File> valid;  // by file name

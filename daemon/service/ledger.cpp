@@ -38,16 +38,18 @@ void Ledger::load() {
     if (!id || *id < 1 || file != file_of(*id)) continue;
     last_id_ = std::max<uint64_t>(last_id_, *id);
     try {
+      if (!is_regular_file(file)) throw std::runtime_error("it is not a plain file");
       const Json json = parse_shallow(read_file(file, kLargestEntry));
       // To skip it would be to run its job again.
-      if (json.at("format") != Entry::kFormat)
+      if (json.at("format").get<int64_t>() > Entry::kFormat)
         throw UsageError(printable(file.string()) + " was written by a later release of ddpd");
       (entries_[*id] = Entry::from_stored(json)).id = *id;
     } catch (const UsageError&) {
       throw;
     } catch (const std::exception& error) {
       spdlog::error("{} is damaged, so its job is unknown; the file is left as it is: {}",
-                    printable(file.string()), printable(error.what()));
+                    printable(file.string()), printable(message_of(error)));
+      damage_found_at_ = fs::file_time_type::clock::now();
     }
   }
 }

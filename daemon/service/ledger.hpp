@@ -22,6 +22,11 @@ class Ledger {
   /// The last that `matches`, or null.
   Entry* last(const std::function<bool(const Entry&)>& matches);
 
+  /// Whether a job's file of that age may be one whose entry was damaged.
+  bool may_have_lost(std::filesystem::file_time_type modified) const {
+    return modified < damage_found_at_;
+  }
+
   /// Gives it an id. It is not saved yet.
   Entry& add(Entry entry);
 
@@ -42,6 +47,7 @@ class Ledger {
   JobDirectory& metrics_;
   std::map<uint64_t, Entry> entries_;
   uint64_t last_id_ = 0;
+  std::filesystem::file_time_type damage_found_at_ = std::filesystem::file_time_type::min();
   std::map<uint64_t, Callback> unsaved_;
   bool is_failing_ = false;
   Outbox disk_;

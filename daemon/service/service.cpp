@@ -87,6 +87,9 @@ std::string Service::take_file(const JobsFolder::File& file) {
   Entry* known = ledger_.last([&](const Entry& entry) { return entry.file.name == now.name; });
   if (known == nullptr || (known->has_ended() && known->file.digest != now.digest &&
                            known->file.refused_digest != now.digest)) {
+    if (ledger_.may_have_lost(file.modified))
+      return "it may have run already, as the job whose state is damaged; to run it, touch the "
+             "file and reload";
     const std::string refusal = why_refused(file.entry);
     if (refusal.empty()) ledger_.save(ledger_.add(file.entry));
     return refusal;

@@ -108,7 +108,9 @@ RunRecord RunFolder::reopen() const {
     // A line that was cut short would run into the next.
     const fs::path events = node() / kEventsFile;
     resize_file(events, read_file(events, SIZE_MAX).rfind('\n') + 1);
-    return read_node(node());
+    RunRecord run = read_node(node());
+    for (const std::string& damage : run.damage) spdlog::warn("left out of the run: {}", damage);
+    return run;
   } catch (const std::exception& error) {
     spdlog::warn("the earlier attempts of run {} will be missing from its report: {}",
                  printable(id()), printable(error.what()));

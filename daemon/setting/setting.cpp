@@ -43,11 +43,16 @@ std::vector<std::string> server_for(const JobSetting& setting, const config::Loo
 
 void prepare_discovery(const std::filesystem::path& folder) {
   std::error_code error;
-  const bool is_new = !exists(folder, error);
+  std::vector<std::filesystem::path> made;
+  for (auto path = folder; path.has_relative_path() && !exists(path, error);
+       path = path.parent_path())
+    made.push_back(path);
   error = make_writable_folder(folder);
   // Prometheus is another user, whatever this one's umask.
-  if (!error && is_new)
-    permissions(folder, std::filesystem::perms{0755}, std::filesystem::perm_options::add, error);
+  for (const auto& path : made) {
+    if (!error)
+      permissions(path, std::filesystem::perms{0755}, std::filesystem::perm_options::add, error);
+  }
   if (error)
     spdlog::warn(
         "metrics.discovery_dir: cannot write in {}: {}; the job runs, but Prometheus will not find "

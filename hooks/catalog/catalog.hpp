@@ -31,7 +31,7 @@ struct Option {
 
 struct Entry {
   std::string_view name;
-  bool lossy;
+  bool lossy;  // or may be
   std::string_view summary;
   std::span<const Option> options;
   std::string_view warning;          // logged when a job starts
@@ -52,7 +52,10 @@ inline constexpr Option kReduce{
     "batch adds in rank order, and is reproducible; on_arrival adds at once.", kReduceModes};
 
 inline constexpr std::array kTransportOnly{kTransport};
-inline constexpr std::array kRpcOptions{kServers, kReduce, kTransport};
+inline constexpr std::array kRpcOptions{
+    kServers, kReduce,
+    Option{"transport", Type::kChoice, "auto",
+           "auto is shared memory among the processes of one host.", kTransports}};
 
 inline constexpr std::array kPowerSgdOptions{
     Option{"rank", Type::kInteger, "4", "Rank of each matrix's approximation.", {}, 1, 256},
@@ -79,7 +82,7 @@ inline constexpr std::array kHooks{
           "", "error feedback"},
     Entry{"powersgd", true, "Sends low-rank factors of each matrix, with error feedback.",
           kPowerSgdOptions, "", "error feedback, warm start and step count"},
-    Entry{"python", false, "Runs and times any importable Python hook; as lossy as that is.",
+    Entry{"python", true, "Runs and times any importable Python hook; as lossy as that is.",
           kPythonOptions, "", "Python state"},
     Entry{"noop", true, "Sends nothing: the bound for measuring communication's cost.", {},
           "hook noop sends no gradients, so the replicas will drift apart; use it only to measure"},

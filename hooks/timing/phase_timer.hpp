@@ -3,7 +3,6 @@
 #include <ATen/core/Tensor.h>
 
 #include <atomic>
-#include <memory>
 
 #include "metrics/meter/abi.h"
 #include "metrics/meter/meter.hpp"

@@ -106,9 +106,8 @@ void add_job(Page& page, const JobFacts& job) {
                job.restarts);
   page.counter("ddpd_job_hook_switches_total", "Times that the running job's hook was switched.",
                {name}, job.hook_switches);
-  page.gauge("ddpd_job_stalled",
-             "Whether ranks have waited in DDP for longer than stall.warn_after.", {name},
-             job.is_stalled ? 1 : 0);
+  page.gauge("ddpd_job_stalled", "Whether ranks have waited for longer than stall.warn_after.",
+             {name}, job.is_stalled ? 1 : 0);
   if (job.exit_code) page.gauge("ddpd_job_exit_code", "How the job ended.", {name}, *job.exit_code);
   for (const auto& [sink, lines] : {std::pair{"console", job.console_lines_dropped},
                                     std::pair{"disk", job.disk_lines_dropped}}) {

@@ -38,6 +38,13 @@ TEST(JobReader, OnlyTheCommandIsRequired) {
   EXPECT_EQ(job.runs_dir, "/usr/ddpd-runs");
 }
 
+TEST(JobReader, AVariableMayBeEmpty) {
+  for (const char* env : {"{A: , B: }", "{A:, B: ''}", "{A: # c\n  , B:\n  }",
+                          "\n  A:\n  B:\nname: x", "\n  A:\n  B:"})
+    EXPECT_EQ(job_of(std::string("command: sh\nenv: ") + env).env,
+              (Environment{{"A", ""}, {"B", ""}}));
+}
+
 TEST(JobReader, ALongFileNameIsCutBetweenCharacters) {
   const NodePtr document = parse_document("command: sh", {"job.yaml", "/usr"});
   EXPECT_EQ(read_job(document, {.name = std::string(126, 'a') + "\u00e9"}).name,
@@ -98,6 +105,10 @@ TEST(JobReader, RefusalsNameThePlaceTheValueAndTheWayOut) {
       {"restart:\n\tmax: 3", "job.yaml:3: this line is indented with a tab"},
       {"name: \"open\n", "never closed"},
       {"env: {RANK: 0}", "env.RANK is set by ddpd"},
+      {"env: {CUDA_VISIBLE_DEVICES: 0,1}", "job.yaml:2: env has a name with no value"},
+      {"env: {A:1}", "with a space after the colon"},
+      {"env:\n  A: 1\n  B 2", "job.yaml:4: env has a name with no value"},
+      {"env: {TORCHELASTIC_RUN_ID: a}", "is set by ddpd"},
       {"env: [A=1]", "env must be a map"},
       {"workdir: nowhere", R"("/usr/nowhere" is not a folder)"},
       {"---\nname: second", "job.yaml:3: a second YAML document"},

@@ -1,6 +1,7 @@
 """The commands that start nothing, and the run's folder."""
 
 import json
+import os
 import re
 import stat
 import statistics
@@ -120,6 +121,17 @@ def test_the_report_reads_a_cut_off_run_and_names_damage(start):
     events = run.path / "node-0" / "events.jsonl"
     events.write_text(events.read_text()[:-10])
     assert run.report["exit_code"] is None
+
+    lines = events.read_text().splitlines(keepends=True)
+    events.write_text("".join([lines[0], "\0" * 100, *lines[1:]]))
+    (run.node / "measurements.json").write_text("")
+    assert (run.report["name"], len(run.report["damage"])) == ("job", 2)
+    assert "events.jsonl:2: it is not JSON" in ddpd("report", run.path).stdout
+
+    events.unlink()
+    os.mkfifo(events)
+    assert "nothing of the run can be read" in ddpd("report", run.path).stderr
+    events.unlink()
 
     events.write_text('{"format": 2}\n')
     result = ddpd("report", run.path)

@@ -160,6 +160,7 @@ def test_the_scripts_barrier_fails_the_attempt_if_the_job_asks_for_that(troubled
     assert report_of(runs, 1)["attempts"] == 1
     assert all(cause_of(run, "kind", "rank") == ("stall", 1) for run in runs)
     assert runs[1].events("stall_started")[-1]["in_ddp"] is False
+    assert "rank 1 on" in runs[0].report["last_stall"]
 
 
 def test_a_pause_of_all_is_no_stall_and_a_healthy_run_names_nobody(troubled):

@@ -12,7 +12,18 @@ import pytest
 import torch
 
 from every_hook import assert_near, plain_gradients
-from harness import BUILD, DDPD, EXAMPLES, ROOT, Run, RunFolder, script, user_environment, wait_for
+from harness import (
+    BUILD,
+    DDPD,
+    EXAMPLES,
+    ROOT,
+    Run,
+    RunFolder,
+    require,
+    script,
+    user_environment,
+    wait_for,
+)
 from idlers import IDLER, variables_of
 
 ADVICE = f"ddpd build-hooks --python {sys.executable}"
@@ -183,46 +194,47 @@ def test_build_hooks_names_an_interpreter_that_is_missing_or_has_no_torch(unfit,
         assert (result.returncode, words in result.stderr) == (2, True)
 
 
-def users_environment(folder, *requirements):
-    """A clean one, which borrows the tests' torch rather than download another."""
-    call(sys.executable, "-m", "venv", folder)
-    (site,) = folder.glob("lib/python*/site-packages")
-    call(folder / "bin" / "pip", "install", "--no-deps", *requirements)
-    (site / "borrowed.pth").write_text(os.path.dirname(torch.__path__[0]))
-    return user_environment(
-        PATH=f"{folder}/bin:/usr/bin:/bin", DDPD_BUILDS_DIR=str(folder.parent / "builds")
-    )
+OLDEST = "torch==2.10.0"
+NEWEST = re.search(r"(?m)^torch==\S+", (ROOT / "environment-pip.txt").read_text())[0]
+
+
+def build_package(source, folder):
+    call("git", "clone", ROOT, folder / "checkout")
+    if source == "git":
+        return f"git+file://{folder / 'checkout'}"
+    kind = "--wheel" if source == "wheel" else "--sdist"
+    call(sys.executable, "-m", "build", kind, "--outdir", folder / "dist", folder / "checkout")
+    (package,) = (folder / "dist").iterdir()
+    return package
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("source", ["wheel", "archive", "git"])
-def test_pip_installs_a_ddpd_that_trains_and_builds_its_hooks(tmp_path_factory, source):
-    folder = tmp_path_factory.getbasetemp() / "pip"
-    call("git", "clone", ROOT, folder / source)
-    requirement = f"git+file://{folder / source}"
-    if source != "git":
-        kind = "--wheel" if source == "wheel" else "--sdist"
-        call(
-            sys.executable,
-            "-m",
-            "build",
-            kind,
-            "--outdir",
-            folder / f"dist-{source}",
-            folder / source,
-        )
-        (requirement,) = (folder / f"dist-{source}").iterdir()
-    env = users_environment(folder / f"venv-{source}", requirement)
-    shutil.rmtree(folder / source)
+@pytest.mark.parametrize(
+    ("source", "pin"), [("wheel", OLDEST), ("archive", NEWEST), ("git", NEWEST)]
+)
+def test_pip_installs_a_ddpd_that_trains_and_builds_its_hooks(request, tmp_path, source, pin):
+    """Into the system's Python with pip's torch. It runs with our environment hidden."""
+    require("unshare", "/usr/bin/python3", "/usr/bin/g++", root=True)
+    venv = tmp_path / "venv"
+    request.addfinalizer(lambda: shutil.rmtree(venv))  # 7 GB
+    call("/usr/bin/python3", "-m", "venv", venv)
+    call(venv / "bin" / "pip", "install", pin, "cmake", "scikit-learn")
+    call(venv / "bin" / "pip", "install", build_package(source, tmp_path))
+    shutil.copy(EXAMPLES / "digits.py", tmp_path)
+    shutil.rmtree(tmp_path / "checkout")
 
-    def op_of(hook, **more):
-        train = ["ddpd", "run", "--nproc-per-node=2", f"--hook={hook}", EXAMPLES / "digits.py"]
-        call(*train, env=env | more, cwd=folder)
-        return RunFolder(folder / "ddpd-runs" / "latest").metrics.hook_labels("op")
+    hide = 'mount -t tmpfs gone "$1"; mount -t tmpfs gone "$2"; shift 2; exec "$@"'
+    user = ["unshare", "--mount", "sh", "-ec", hide, "sh", sys.prefix, ROOT]
+    options = {"cwd": tmp_path, "env": {"PATH": f"{venv}/bin:/usr/bin:/bin", "HOME": str(tmp_path)}}
 
-    call("python", "-c", "import ddpd; ddpd.record_end('a', 1)", env=env, cwd=folder)
-    assert op_of("allreduce", DDPD_BUILDS_DIR=str(folder / "none")) == {"gloo_dense_allreduce"}
-    builders = [subprocess.Popen(["ddpd", "build-hooks"], env=env, cwd=folder) for _ in range(3)]
+    def op_of(hook):
+        call(*user, "ddpd", "run", "--nproc-per-node=2", f"--hook={hook}", "digits.py", **options)
+        return RunFolder(tmp_path / "ddpd-runs" / "latest").metrics.hook_labels("op")
+
+    call(*user, "python", "-c", "import ddpd; ddpd.record_end('a', 1)", **options)
+    assert op_of("allreduce") == {"gloo_dense_allreduce"}
+    builders = [subprocess.Popen([*user, "ddpd", "build-hooks"], **options) for _ in range(3)]
     assert [builder.wait(1500) for builder in builders] == [0, 0, 0]
-    assert len(list((folder / "builds").glob("torch-*"))) == 1
+    assert len(list(tmp_path.glob(".cache/ddpd/hooks/torch-*"))) == 1
     assert op_of("rpc") == {"rpc_dense"}
+    assert op_of("int8") == {"shm_dense_allreduce"}

@@ -55,24 +55,27 @@ def test_a_job_file_near_the_limits_runs(start):
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "size", "words"),
+    ("name", "parts", "size", "words"),
     [
-        ("events.jsonl", "", 100_000_000, "longer than 1 MiB"),
-        ("events.jsonl", "[" * 500_000 + "\n", 0, "nested too deeply"),
-        ("measurements.json", "", 300 * MIB, "too large"),
-        ("measurements.json", "[" * 500_000, 0, "nested too deeply"),
+        ("events.jsonl", [], 100_000_000, "longer than 1 MiB"),
+        ("events.jsonl", [("[", 500_000), ("\n", 1)], 0, "nested too deeply"),
+        ("measurements.json", [], 300 * MIB, "larger than 256 MiB"),
+        ("measurements.json", [("[", 500_000)], 0, "nested too deeply"),
+        ("measurements.json", [('{"workers":[', 1), ("[],", 33_000_000)], 0, "with array"),
+        ("measurements.json", [('{"workers":[[', 1), ("1,", 50_000_000)], 0, "2 million values"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
-def test_a_run_folder_past_a_limit_is_refused(start, name, text, size, words):
+def test_a_runs_file_past_a_limit_is_named_and_left_out(start, name, parts, size, words):
     run = start(["true"]).wait()
-    with open(run.node / name, "w") as file:
-        file.write(text)
+    with open(run.node / name, "a" if name == "events.jsonl" else "w") as file:
+        file.writelines(text * count for text, count in parts)
         file.truncate(size or None)
-    result = ddpd("report", run.path, preexec_fn=cap)
-    assert result.returncode == 2
-    assert name in result.stderr
-    assert words in result.stderr
+    result = ddpd("report", run.path, "--json", preexec_fn=cap)
+    (run.node / name).unlink()
+    report = json.loads(result.stdout)
+    (damage,) = report["damage"]
+    assert (name in damage, words in damage, report["exit_code"]) == (True, True, 0), damage
 
 
 def test_a_months_events_are_read_in_little_memory(start):

@@ -88,11 +88,23 @@ def test_a_service_shows_neither_a_jobs_secret_nor_its_submitters(serve):
         'env:\n  TOKEN: "\\0@"',
         "env:\n\tTOKEN: @",
         "env: {RANK: @}",
+        "env: {TOKEN: abc,@}",
+        "env:\n  A: b\n  TOKEN @",
         "env:\nTOKEN: @",
     ],
 )
 def test_a_mistake_in_env_is_refused_without_its_value(tmp_path, text):
     (tmp_path / "job.yaml").write_text("command: sh\n" + text.replace("@", SECRET))
     result = ddpd("check", tmp_path / "job.yaml")
+    assert result.returncode == 2
+    assert_hidden(result.stderr)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--set env.A=1 env.TOKEN=@", "--set env.TOKEN @", "--set=env.TOKEN @", "--set env=[@]"],
+)
+def test_a_mistake_on_the_command_line_is_refused_without_its_value(flags):
+    result = ddpd("check", *flags.replace("@", SECRET).split(), "--no-python", "true")
     assert result.returncode == 2
     assert_hidden(result.stderr)

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -143,6 +144,27 @@ def test_a_job_that_ended_just_before_the_crash_is_not_run_again(serve):
     assert "2.json is damaged" in service.stderr
     service.submit("other", "true", "--wait")
     assert service.job("other")["id"] == 3
+
+
+def test_a_file_whose_state_is_damaged_runs_again_only_when_it_is_touched(serve):
+    service = serve({"once": {"command": "true"}})
+    service.wait_for_state("once", "succeeded")
+    service.process.terminate()
+    service.wait()
+    service.state_file(1).write_text('{"format": null}')
+    os.mkfifo(service.state_file(2))
+
+    service = serve(like=service)
+    assert "it may have run already" in service.client("reload", code=2).stderr
+    assert service.states() == {}
+    os.utime(service.folder / "jobs" / "once.yaml", (time.time(),) * 2)
+    service.client("reload")
+    service.wait_for_state("once", "succeeded")
+
+
+def test_a_job_that_could_not_be_stored_as_it_is_is_refused(serve):
+    refusal = serve().client("submit", "--no-python", "echo", os.fsdecode(b"caf\xe9"), code=2)
+    assert "a word of the command is not UTF-8" in refusal.stderr
 
 
 def test_invalid_files_leave_the_running_configuration_in_force(serve):

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from harness import DDPD, DEADLINE, ROOT, SCRIPTS, RunFolder, ddpd, user_environment
+from harness import DDPD, DEADLINE, ROOT, SCRIPTS, RunFolder, ddpd, require, user_environment
 
 SHOW = "import json, os, sys; print(json.dumps({'argv': sys.argv, 'main': __name__, **os.environ}))"
 TALK = ["--no-python", "sh", "-c", "echo out $RANK; echo err $RANK >&2"]
@@ -297,6 +297,25 @@ def test_a_line_that_makes_no_job_exits_2(user, words, message):
     assert not user.latest.path.exists()
 
 
+@pytest.mark.parametrize(
+    ("devices", "visible", "choice", "workers"),
+    [(3, None, "gpu", 3), (3, "2,0", "auto", 2), (3, "", "gpu", None), (0, None, "gpu", None)],
+)
+def test_gpus_are_counted_by_their_device_files(user, devices, visible, choice, workers):
+    require("unshare", root=True)
+    make = f"mount -t tmpfs dev /dev; for n in $(seq {devices}); do touch /dev/nvidia$n; done"
+    check = [DDPD, "check", f"--nproc-per-node={choice}", "--no-python", "true"]
+    variables = user_environment(CUDA_VISIBLE_DEVICES=visible)
+    result = subprocess.run(
+        ["unshare", "--mount", "sh", "-ec", make + '; exec "$@"', "sh", *check],
+        env={name: value for name, value in variables.items() if value is not None},
+        capture_output=True,
+        text=True,
+    )
+    expected = f"world size {workers}" if workers else "no GPU is visible"
+    assert expected in result.stdout + result.stderr
+
+
 def test_a_heterogeneous_steps_node_goes_by_its_name(user):
     job = user.check("train.py", **STEP | {"SLURM_NODEID": "0", "SLURMD_NODENAME": "gpu02"})
     assert job["nodes"].startswith("2, of which this is node 1;")
@@ -351,7 +370,9 @@ def test_a_flag_that_contradicts_the_step_is_refused(user, flag, message):
 
 
 def test_an_allocation_of_several_nodes_needs_srun(user):
-    complaint = user.run("train.py", code=2, SLURM_JOB_ID="7", SLURM_JOB_NUM_NODES="2").stderr
+    words = ["--set", "env.TOKEN=abc", "train.py", "a b"]
+    complaint = user.run(*words, code=2, SLURM_JOB_ID="7", SLURM_JOB_NUM_NODES="2").stderr
     assert 'SLURM_JOB_NUM_NODES is "2"' in complaint
     assert "srun --ntasks-per-node=1 ddpd run" in complaint
+    assert complaint.endswith(" 'env.TOKEN=***' train.py 'a b'\n")
     assert not user.latest.path.exists()

@@ -28,7 +28,7 @@ std::span<char> field_of(Region& memory, FuzzedDataProvider& choices) {
   const auto bytes = [](auto& field) {
     return std::span(reinterpret_cast<char*>(&field), sizeof field);
   };
-  const size_t slot = choices.PickValueInArray<size_t>({0, 1, region::kMaxHistograms - 1});
+  const auto slot = choices.PickValueInArray<size_t>({0, 1, region::kMaxHistograms - 1});
   auto& histogram = memory.histograms[slot];
   const std::span<char> field = choices.PickValueInArray(
       {bytes(memory).first(64), bytes(memory.progress).first(64), bytes(memory.progress.steps),
@@ -81,7 +81,10 @@ void region(std::string_view input) {
   const std::string page = render_metrics({&last, 1});
   require(as_utf8(page) == page);
   findings(last);
-  report_on({.world_size = 2, .workers = workers_from(parse_shallow(dump(as_json(last.workers))))});
+  RunRecord run{.world_size = 2};
+  for (const Json& worker : parse_shallow(dump(as_json(last.workers))))
+    run.workers.push_back(worker_from(worker));
+  report_on(run);
 }
 
 // A node's events, and after a NUL its measurements. It writes in the working folder.

@@ -1,0 +1,23 @@
+"""The fault campaign, in short: 18 faults on each kind of scene."""
+
+import subprocess
+import sys
+
+import pytest
+
+from harness import ROOT, require, user_environment
+
+
+@pytest.mark.parametrize("scene", [0, 1, 2], ids=["run", "serve", "nodes"])
+def test_no_fault_breaks_a_promise(scene):
+    require("unshare", root=True)
+    campaign = [sys.executable, ROOT / "tests" / "faults" / "campaign.py"]
+    result = subprocess.run(
+        [*campaign, "--faults=18", f"--scene={scene}"],
+        env=user_environment(PYTHONPATH=str(ROOT / "tests" / "e2e")),
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "\n18 faults and " in result.stdout
