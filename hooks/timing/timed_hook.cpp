@@ -4,6 +4,7 @@
 
 #include "hooks/compat/reducer.hpp"
 #include "hooks/warn.hpp"
+#include "metrics/meter/waiting.hpp"
 #include "metrics/record/region.hpp"
 #include "metrics/record/series.hpp"
 
@@ -27,10 +28,11 @@ class ForeignHook final : public Hook {
 };
 
 // It connects when it is first used, which in most jobs is never.
-switching::CompareSet compare_set_of(const StorePtr& shared) {
+switching::CompareSet compare_set_of(const StorePtr& shared, uint32_t model) {
   if (!shared) return nullptr;
-  return [shared, own = StorePtr()](const std::string& key, const std::string& expected,
-                                    const std::string& desired) mutable {
+  return [shared, model, own = StorePtr()](const std::string& key, const std::string& expected,
+                                           const std::string& desired) mutable {
+    const Waiting waiting(region::Source::kGradients, model);  // for rank 0, which hosts the store
     if (!own) own = compat::own_connection(shared);
     return own->compareSet(key, expected, desired);
   };
@@ -95,7 +97,7 @@ void TimedHook::follow_switch(const at::Tensor& gradient) {
       *enrolment_, step_,
       {compat::name_of(group), static_cast<uint32_t>(group.getSize()), gradient.is_cpu(),
        channel_.lacks_shared_memory(), static_cast<uint32_t>(group.getRank())},
-      [&group] { return compare_set_of(group.getStore()); });
+      [&] { return compare_set_of(group.getStore(), phases_->number()); });
   if (!plan) return;
   plan->script_hook = plan_.script_hook;
   plan_ = plan->with_optional_shm();

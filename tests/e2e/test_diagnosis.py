@@ -124,6 +124,15 @@ def test_a_stuck_rank_is_named_in_time_and_fails_the_attempt(troubled, hosts, ho
         assert "in get_stuck" in runs[0].log(rank)
 
 
+def test_a_stopped_rank_0_is_named_while_a_switch_waits_for_its_store(troubled):
+    keys = {"stall": {"warn_after": "2s", "fail_after": "2s"}, "stop_grace": 0}
+    runs = troubled(2, {"rank": 0, "stuck": "stop", "pace": 0.4}, 2, **keys)
+    stuck_since(runs[0], 0)
+    runs[1].client("switch-hook", "hybrid", code=1)
+    assert report_of(runs, 1)["attempts"] == 1
+    assert cause_of(runs[0], "kind", "rank") == ("stall", 0)
+
+
 def test_a_stall_that_ends_is_forgotten_and_a_frozen_server_is_named(troubled):
     keys = {"hook": "rpc", "stall": {"warn_after": "1s"}}
     (run,) = troubled(1, {"rank": 1, "stuck": "sleep", "reentrant": True}, 2, **keys)

@@ -14,6 +14,8 @@ int in_context() {
   return 0;
 }
 
+double& time_of(void* event) { return *static_cast<double*>(event); }
+
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): the names are the driver's
@@ -31,20 +33,20 @@ int cuThreadExchangeStreamCaptureMode(int* mode) {
   std::swap(*mode, fake_cuda().capture_mode);
   return 0;
 }
-int cuEventCreate(double** event, unsigned /*flags*/) {
+int cuEventCreate(void** event, unsigned /*flags*/) {
   *event = &fake_cuda().events.emplace_back();
   return in_context();
 }
-int cuEventRecord(double* event, void* /*stream*/) {
-  *event = fake_cuda().enqueued_ms;
+int cuEventRecord(void* event, void* /*stream*/) {
+  time_of(event) = fake_cuda().enqueued_ms;
   return in_context();
 }
-int cuEventQuery(const double* event) {
+int cuEventQuery(void* event) {
   fake_cuda().misuses += fake_cuda().capture_mode == 2 ? 0 : 1;
-  return *event <= fake_cuda().finished_ms ? in_context() : 600;
+  return time_of(event) <= fake_cuda().finished_ms ? in_context() : 600;
 }
-int cuEventElapsedTime(float* ms, const double* from, const double* to) {
-  *ms = static_cast<float>(*to - *from);
+int cuEventElapsedTime(float* ms, void* from, void* to) {
+  *ms = static_cast<float>(time_of(to) - time_of(from));
   return in_context();
 }
 }
