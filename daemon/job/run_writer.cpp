@@ -41,8 +41,7 @@ RunWriter::RunWriter(const JobSetting& setting, const OutputSinks& sinks, Janito
       earlier_(std::make_shared<std::vector<WorkerSnapshot>>(setting.earlier.workers)) {}
 
 RunWriter::~RunWriter() {
-  if (!has_withdrawn_ || sinks_.disk.stuck_for() > std::chrono::seconds(1))
-    return;  // the files may be there still
+  if (!*are_targets_gone_) return;  // the janitor will try again
   for (const auto& file : targets_) {
     janitor_.drop(draft_of(file));
     janitor_.drop(file);
@@ -123,8 +122,10 @@ void RunWriter::publish_target(const Address& address, const std::string& host) 
 }
 
 void RunWriter::withdraw_target() {
-  has_withdrawn_ = true;
   for (const auto& file : targets_) attempt([file] { std::filesystem::remove(file); });
+  attempt([files = targets_, are_gone = are_targets_gone_] {
+    *are_gone = std::ranges::none_of(files, [](const auto& file) { return exists(file); });
+  });
 }
 
 void RunWriter::save_metrics(std::function<JobSnapshot()> snapshot) {

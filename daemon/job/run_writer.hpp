@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "daemon/launch/janitor.hpp"
 #include "daemon/output/worker_output.hpp"
 #include "daemon/report/run_record.hpp"
@@ -50,7 +52,7 @@ class RunWriter {
   Janitor& janitor_;
   std::optional<LineFile> events_;
   std::vector<std::filesystem::path> targets_;
-  bool has_withdrawn_ = false;
+  std::shared_ptr<std::atomic<bool>> are_targets_gone_ = std::make_shared<std::atomic<bool>>();
   Time started_;
   std::shared_ptr<const std::vector<WorkerSnapshot>> earlier_;
   std::shared_ptr<bool> warned_ = std::make_shared<bool>();  // belongs to the disk's thread

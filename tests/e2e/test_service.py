@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -69,6 +70,24 @@ def test_jobs_wait_in_order_for_worker_and_gpu_slots(serve):
     assert "taken out of the queue" in service.client("stop", "large").stdout
     assert service.client("logs", "-f", "small", "--rank", 1).stdout == "[rank 1] gpus=4,6\n"
     assert service.states() == {"first": "running", "large": "stopped", "small": "succeeded"}
+
+
+def test_a_target_that_cannot_be_removed_at_a_jobs_end_goes_at_the_services(serve):
+    service = serve()
+    service.submit("short", gated("short"))
+    wait_for_starts(service, "short")
+    target = RunFolder(service.job("short")["run"]).node / "targets.json"
+    wait_for(target.exists, "the target")
+    target.unlink()
+    (target / "in the way").mkdir(parents=True)
+    (service.folder / "short.go").touch()
+    service.wait_for_state("short", "succeeded")
+    wait_for(lambda: "cannot remove" in service.stderr, "the warning")
+
+    shutil.rmtree(target)
+    target.touch()
+    service.process.terminate()
+    wait_for(lambda: not target.exists(), "the target to go")
 
 
 def test_a_submitted_job_has_its_submitters_environment_and_exit_code(serve):
