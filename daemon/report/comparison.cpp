@@ -75,8 +75,8 @@ Advice advice_from(const std::vector<Trial>& trials) {
   std::vector<std::string> names;
   for (const Trial* trial : tied) names.push_back(printable(spelling_of(trial->plan)));
   if (tied.size() > 1) {
-    advice.text =
-        fmt::format("The difference between {} is within the noise.", fmt::join(names, " and "));
+    advice.text = fmt::format("The difference between {} and {} is within the noise.",
+                              fmt::join(names.begin(), names.end() - 1, ", "), names.back());
   } else if (slower.empty()) {
     advice.text = "Only " + names.front() + " was measured.";
   } else {
