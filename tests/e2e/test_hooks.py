@@ -51,6 +51,14 @@ def test_join_gives_plain_ddps_gradients(suite, label, divisor):
 
 
 @pytest.mark.parametrize("label", SENDING)
+def test_unused_parameters_get_plain_ddps_gradients(suite, label):
+    expected = suite.plain["unused"]
+    assert expected["first"].keys() - expected["unused"].keys() == {"dense.3"}
+    for step, found in suite.results[0][label]["unused"].items():
+        assert_near(HOOKS[label]["name"], found, expected[step], expected["first"])
+
+
+@pytest.mark.parametrize("label", SENDING)
 def test_replicas_are_bit_identical(suite, label):
     for replica in suite.results[1:]:
         for case, steps in replica[label].items():

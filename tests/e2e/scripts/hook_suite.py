@@ -40,7 +40,9 @@ class Probe(nn.Module):
         last = dist.get_rank() == dist.get_world_size() - 1
         factor = 0 if step == "zeros" else torch.inf if step == "overflow" and last else 1
         loss = 0
-        for parameter in self.dense:
+        for index, parameter in enumerate(self.dense):
+            if step == "unused" and (index == 3 or (index == 4 and dist.get_rank() == 1)):
+                continue
             rows = torch.randn(len(parameter), 1, generator=draw)
             gradient = rows * torch.randn(parameter.shape[1:].numel(), generator=draw)
             gradient.view(-1)[: None if factor == 0 else 1] *= factor
@@ -57,7 +59,9 @@ class Probe(nn.Module):
 def gradients_after(model, step, number):
     model.zero_grad()
     model(step, number).backward()
-    found = {name: parameter.grad.clone() for name, parameter in model.module.named_parameters()}
+    found = {
+        name: p.grad.clone() for name, p in model.module.named_parameters() if p.grad is not None
+    }
     return {name: g.coalesce() if g.is_sparse else g for name, g in found.items()}
 
 
@@ -87,6 +91,13 @@ def uneven_steps(by_initial_size):
         return {n: gradients_after(model, "first", n) for n in range(4 - dist.get_rank())}
 
 
+def unused_parameters():
+    module = Probe(DTYPES[:1], SHAPES)
+    model = DistributedDataParallel(module, bucket_cap_mb=0.002, find_unused_parameters=True)
+    steps = ["first", "unused", "recovered"]
+    return {step: gradients_after(model, step, number) for number, step in enumerate(steps)}
+
+
 dist.init_process_group("gloo")
 results = {}
 on_the_wire = {}
@@ -98,6 +109,7 @@ for label, hook in json.loads(sys.argv[1]).items():
         os.environ["DDPD_HOOK" if option == "name" else f"DDPD_HOOK_OPTION_{option}"] = str(value)
     results[label] = {
         "steps": every_kind_of_step(label),
+        "unused": unused_parameters(),
         "join_initial": uneven_steps(True),
         "join_active": uneven_steps(False),
     }
