@@ -7,9 +7,9 @@ add_compile_options(${DDPD_COLD_CODE_FLAGS})
 
 add_library(ddpd_keeping STATIC keeper/process_tree.cpp keeper/protocol.cpp)
 
-# One runs beside every worker, with an empty environment, so it loads as little as it can.
-add_executable(ddpd_keeper keeper/main.cpp)
-target_link_libraries(ddpd_keeper PRIVATE ddpd_keeping ddpd_common)
+# One runs beside every worker, with an empty environment, so it loads only the C library.
+add_executable(ddpd_keeper keeper/main.cpp ${PROJECT_SOURCE_DIR}/common/files.cpp)
+target_link_libraries(ddpd_keeper PRIVATE ddpd_keeping)
 target_link_options(ddpd_keeper PRIVATE -static-libstdc++ -static-libgcc)
 set_target_properties(ddpd_keeper PROPERTIES
   OUTPUT_NAME keeper RUNTIME_OUTPUT_DIRECTORY ${DDPD_PRIVATE_DIR})

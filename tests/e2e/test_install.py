@@ -109,6 +109,14 @@ def test_an_installation_has_its_parts_and_builds_the_cpp_example(installed, sta
     assert run.metrics.hook_calls(op="rpc_dense", rank=1) == 100
 
 
+@pytest.mark.parametrize(
+    "part", ["ddpd/keeper", "libddpd_record.so", "libddpd_meter.so", "libddpd_placement.so"]
+)
+def test_what_a_wheel_starts_or_loads_for_a_worker_needs_only_the_c_library(installed, part):
+    needed = set(re.findall(r"lib([\w+-]+)\.so\S* =>", call("ldd", installed / "lib" / part)))
+    assert {"c"} <= needed <= {"c", "m", "dl", "rt", "pthread", "ddpd_record"}
+
+
 def test_nothing_of_ours_leaks_into_a_worker_but_its_python_package(installed, start):
     run = start(IDLER, popen={"program": installed / "bin" / "ddpd"})
     (seen,) = variables_of(run, [0])
