@@ -37,6 +37,19 @@ std::pair<std::string, std::optional<std::string>> name_and_value(const std::str
   return {word.substr(0, end), word.substr(word[end] == '=' ? end + 1 : end)};
 }
 
+using Word = std::vector<std::string>::const_iterator;
+
+// Adds one of ddpd's options and its value to `rest`. Returns the last word that it took.
+Word copy_own_option(Word word, Word end, bool takes_value, std::vector<std::string>& rest) {
+  const auto [name, value] = name_and_value(*word);
+  rest.push_back(*word);
+  if (takes_value && !value && word + 1 != end) rest.push_back(*++word);
+  // Or the next word, which may be a secret, would be shown as unexpected.
+  if (name == "--set" && value.value_or(rest.back()).find('=') == std::string::npos)
+    throw UsageError("--set takes KEY=VALUE as one word, as in --set workers_per_node=4");
+  return word;
+}
+
 }  // namespace
 
 std::vector<std::string> JobArguments::take_from(const std::vector<std::string>& words,
@@ -62,11 +75,7 @@ std::vector<std::string> JobArguments::take_from(const std::vector<std::string>&
     if (flag == nullptr && !takes_value)
       throw UsageError("neither ddpd nor torchrun has an option " + in_quotes(name));
     if (flag == nullptr) {
-      rest.push_back(*word);
-      if (takes_value == true && !value && !is_last) rest.push_back(*++word);
-      // Or the next word, which may be a secret, would be shown as unexpected.
-      if (name == "--set" && value.value_or(rest.back()).find('=') == std::string::npos)
-        throw UsageError("--set takes KEY=VALUE as one word, as in --set workers_per_node=4");
+      word = copy_own_option(word, words.end(), takes_value == true, rest);
       continue;
     }
     if (flag->takes_value && !value && !is_last && !word[1].starts_with("--")) value = *++word;

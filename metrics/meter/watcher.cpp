@@ -33,7 +33,7 @@ StackRequests& requests() {
 }
 
 auto handler_of(int signal) {
-  struct sigaction current {};
+  struct sigaction current{};
   ::sigaction(signal, nullptr, &current);
   return current.sa_handler;
 }

@@ -41,9 +41,8 @@ RunRecord simulated_run(int ranks, int steps, double noise, const Extra& extra, 
 }
 
 TEST(Diagnosis, SplitsWaitingIntoTransferAndLateness) {
-  const Diagnosis found(simulated_run(2, 20, 0, [](int rank, int) {
-    return std::array{0.0, 0.0, 40.0 * rank};
-  }));
+  const Diagnosis found(
+      simulated_run(2, 20, 0, [](int rank, int) { return std::array{0.0, 0.0, 40.0 * rank}; }));
   const auto near = [](std::array<double, 5> seconds) {
     return testing::Pointwise(testing::DoubleNear(1e-6), seconds);
   };
