@@ -15,7 +15,7 @@ def events(matchers: str) -> list[AnnotationQuery]:
     return [
         _event("Restart", "red", _went_up("ddpd_job_restarts_total", matchers)),
         _event("Hook switch", "blue", f"{hook} and on (job_name) ({switched})"),
-        _event("Stall", "orange", of_job("ddpd_job_stalled", matchers) + " == 1"),
+        _event("Stall", "orange", _was_set("ddpd_job_stalled", matchers)),
     ]
 
 
@@ -23,6 +23,15 @@ def _went_up(counter: str, matchers: str) -> str:
     """True at one point of the graph for each rise, where increase() would be at several."""
     before = f"max by (job_name) ({counter}{{{matchers}}} offset $__interval)"
     return f"{of_job(counter, matchers)} > {before}"
+
+
+def _was_set(flag: str, matchers: str) -> str:
+    """True also if it came and went between two points, which are minutes apart in a week's graph.
+
+    The present value fills in where points are closer together than scrapes.
+    """
+    now = f"{flag}{{{matchers}}}"
+    return f"max by (job_name) (max_over_time({now}[$__interval]) or {now}) == 1"
 
 
 def _event(name: str, color: str, expression: str) -> AnnotationQuery:

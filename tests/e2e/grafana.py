@@ -18,6 +18,7 @@ each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
 
 ODD = 'a "b" \'c\'\n.*(d|e)\\ <script>/../&,rank="7"}é'
 PLAIN = "plain"
+INTERVAL = "500ms"  # between two points of a graph
 
 
 def load(name):
@@ -51,7 +52,7 @@ class Viewer:
     def __init__(self, server, start, end, **chosen):
         self.server, self.start, self.end, self.chosen = server, start, end, chosen
 
-    def fill(self, text):
+    def fill(self, text, interval=INTERVAL):
         def formatted(match):
             name, form = match.groups()
             if name not in self.chosen:
@@ -66,16 +67,19 @@ class Viewer:
             return escaped[0] if len(escaped) == 1 else f"({'|'.join(escaped)})"
 
         text = text.replace("$__range", f"{math.ceil(self.end - self.start)}s")
-        text = text.replace("$__rate_interval", "4s").replace("$__interval", "500ms")
+        text = text.replace("$__rate_interval", "4s").replace("$__interval", interval)
         return re.sub(r"\$\{([\w.]+):(\w+)\}", formatted, text)
 
     def graph(self, expression):
-        return self.server.query_range(self.fill(expression), self.start, self.end, 0.5)
+        return self.server.query_range(self.fill(expression), self.start, self.end, INTERVAL)
+
+    def last_point(self, expression, interval=INTERVAL):
+        return self.server.query(self.fill(expression, interval), self.end)
 
     def ask(self, target):
         if target["range"]:
             return self.graph(target["expr"])
-        return [(k, [v]) for k, v in self.server.query(self.fill(target["expr"]), self.end)]
+        return [(k, [v]) for k, v in self.last_point(target["expr"])]
 
     def lines(self, board, title):
         """Each legend's last value."""

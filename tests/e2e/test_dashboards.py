@@ -97,7 +97,8 @@ def story(start_shared, tmp_path_factory):
         moments["switched"] = until('straggler:ddpd_excess:ratio2m{phase="backward"} offset 500ms')
 
         set_pace(odd, late("rest", 999), PACE)
-        moments["stalled"] = until(alert("JobStalled"))
+        # Held for two intervals, so that a point of every graph falls into it.
+        moments["stalled"] = until(alert("JobStalled"), ago=1)
 
         service.close()
         os.kill(odd_run.pid_of(0), signal.SIGKILL)
@@ -161,6 +162,16 @@ def test_annotations_mark_the_switch_the_stall_and_the_restarts(story, board):
     before = marks("steady", ODD)
     assert before["Hook switch"] == before["Restart"] == []
     assert not any(marks("end", PLAIN).values())
+
+
+@each_board
+def test_a_stall_is_marked_however_far_apart_a_graphs_points_are(story, board):
+    (stall,) = (a["expr"] for a in board["annotations"]["list"] if a["name"] == "Stall")
+    during, after = (story.view(moment, job=ODD, jobs=ODD) for moment in ("stalled", "end"))
+    mark = [({"job_name": ODD}, 1)]
+    assert after.last_point(stall, interval="10m") == mark
+    assert during.last_point(stall, interval="1ms") == mark
+    assert after.last_point(stall, interval="1ms") == []
 
 
 def test_a_known_delay_shows_in_the_breakdown(story):
