@@ -154,6 +154,16 @@ def test_without_native_hooks_gradients_are_still_plain_ddps_and_timed(start_unf
         )
 
 
+@pytest.mark.parametrize("native", [False, True])
+def test_sparse_buckets_avoid_gloos_unsafe_sparse_allreduce(start, start_unfit, native):
+    hook = {"name": "allreduce", "transport": "process_group"}
+    run = (start if native else start_unfit)(script("profiled_table.py"), 2, hook=hook).wait()
+    assert "[1.0, 0.0, 1.0, 0.5]" in run.log(0)
+    assert "gloo:sparse_all_reduce" not in run.log(0)
+    assert native or "gloo:all_gather" in run.log(0)
+    assert run.metrics.hook_calls(op="gloo_sparse_allreduce", rank=0) == 1
+
+
 def test_without_native_hooks_two_nodes_time_the_scripts_own_hook(unfit, network, tmp_path):
     job = {
         "command": script("steady.py", "--own-hook", "--delay", 0.01),

@@ -23,6 +23,24 @@ STEPS = ["first", "rebuilt", "zeros", "empty_on_one", "empty_on_all", "overflow"
 LARGE = (700, 801)  # several chunks of shared memory, and several pieces for a server
 
 
+def is_stock():
+    """Whether torch itself reduces the next model: with no hook, or with its own."""
+    return os.environ.get("DDPD_HOOK", "python") == "python"
+
+
+def gloo_with_one_thread(store, rank, size, timeout):
+    """With two, Gloo's sparse allreduce can corrupt the heap: see docs/hooks.md."""
+    options = dist.ProcessGroupGloo._Options()
+    options._devices = dist.group.WORLD._get_backend(torch.device("cpu")).options._devices
+    options._threads, options._timeout = 1, timeout
+    return dist.ProcessGroupGloo(store, rank, size, options)
+
+
+def wrap(module, **options):
+    group = one_thread if is_stock() else None
+    return DistributedDataParallel(module, process_group=group, bucket_cap_mb=0.002, **options)
+
+
 class Probe(nn.Module):
     """Its loss is linear, so its gradients are whatever forward() draws."""
 
@@ -30,7 +48,7 @@ class Probe(nn.Module):
         super().__init__()
         self.dense = nn.ParameterList(torch.zeros(s, dtype=t) for t in dtypes for s in shapes)
         # Gloo cannot add sparse float16, so plain DDP and the stock hook get that table dense.
-        native = os.environ.get("DDPD_HOOK", "python") != "python" and "THIN" not in os.environ
+        native = not is_stock() and "THIN" not in os.environ
         self.sparse = nn.ModuleList(
             nn.Embedding(50, 5, sparse=native or t != torch.half, dtype=t) for t in dtypes
         )
@@ -76,7 +94,7 @@ def every_kind_of_step(label):
     delays = random.Random(dist.get_rank())
     for parameter in module.dense[::4]:
         parameter.register_hook(lambda _: time.sleep(delays.random() * 0.002))
-    model = DistributedDataParallel(module, bucket_cap_mb=0.002)
+    model = wrap(module)
     dist.barrier()
     before = bytes_sent()
     found = {step: gradients_after(model, step, number) for number, step in enumerate(STEPS)}
@@ -86,19 +104,21 @@ def every_kind_of_step(label):
 
 
 def uneven_steps(by_initial_size):
-    model = DistributedDataParallel(Probe(DTYPES[:1], SHAPES), bucket_cap_mb=0.002)
+    model = wrap(Probe(DTYPES[:1], SHAPES))
     with model.join(divide_by_initial_world_size=by_initial_size):
         return {n: gradients_after(model, "first", n) for n in range(4 - dist.get_rank())}
 
 
 def unused_parameters():
     module = Probe(DTYPES[:1], SHAPES)
-    model = DistributedDataParallel(module, bucket_cap_mb=0.002, find_unused_parameters=True)
+    model = wrap(module, find_unused_parameters=True)
     steps = ["first", "unused", "recovered"]
     return {step: gradients_after(model, step, number) for number, step in enumerate(steps)}
 
 
 dist.init_process_group("gloo")
+dist.Backend.register_backend("one_thread", gloo_with_one_thread, devices=["cpu"])
+one_thread = dist.new_group(backend="one_thread")
 results = {}
 on_the_wire = {}
 for label, hook in json.loads(sys.argv[1]).items():

@@ -18,7 +18,7 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import GradBucket, Reducer
 
-from ddpd import _meter
+from ddpd import _meter, _sparse_sum
 from ddpd._meter import Moment
 from ddpd._recorder import warn_once
 
@@ -117,6 +117,11 @@ class TimedHook:
             counted.wait()
         # By multiplication, as plain DDP does.
         tensor.mul_(1 / (counted.result()[0].item() if counted else self._group.size()))
+        if tensor.is_sparse and tensor.is_cpu and self._backend_for(tensor.device) == "gloo":
+            _sparse_sum.sum_in_place(tensor, self._group)
+            done: torch.futures.Future[torch.Tensor] = torch.futures.Future()
+            done.set_result(tensor)
+            return done
         return self._group.allreduce([tensor]).get_future()
 
     def _begin_backward(self, how: Moment, *_gradients: object) -> None:
