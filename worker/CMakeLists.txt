@@ -16,9 +16,10 @@ ddpd_stand_alone(ddpd_placement)
 
 set(python_files
   build_hooks.py courier.py server.py startup/sitecustomize.py
-  ddpd/__init__.py ddpd/_attach.py ddpd/_collectives.py ddpd/_distributed.py ddpd/_hooks.py
-  ddpd/_meter.py ddpd/_natives.py ddpd/_python_hook.py ddpd/_recorder.py ddpd/_rendezvous.py
-  ddpd/_sparse_sum.py ddpd/_stacks.py ddpd/_thin.py ddpd/_waits.py ddpd/py.typed)
+  ddpd/__init__.py ddpd/_attach.py ddpd/_collectives.py ddpd/_distributed.py ddpd/_gather.py
+  ddpd/_hooks.py ddpd/_meter.py ddpd/_natives.py ddpd/_python_hook.py ddpd/_recorder.py
+  ddpd/_rendezvous.py ddpd/_sparse_sum.py ddpd/_stacks.py ddpd/_thin.py ddpd/_waits.py
+  ddpd/py.typed)
 foreach(file IN LISTS python_files)
   string(REGEX REPLACE "^ddpd/" "python/ddpd/" place ${file})
   add_custom_command(OUTPUT ${DDPD_PRIVATE_DIR}/${place} DEPENDS python/${file} VERBATIM

@@ -11,6 +11,7 @@ from typing import Any, cast
 import torch
 import torch.distributed as dist
 
+from ddpd._gather import gathered, gathered_rows
 from ddpd._recorder import record_end, record_start
 
 
@@ -58,12 +59,6 @@ def _summed(x: torch.Tensor) -> torch.Tensor:
     return copy
 
 
-def _gathered(x: torch.Tensor) -> list[torch.Tensor]:
-    parts = [torch.empty_like(x) for _ in range(dist.get_world_size())]
-    dist.all_gather(parts, x)
-    return parts
-
-
 class _AllGather(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
@@ -71,19 +66,17 @@ class _AllGather(torch.autograd.Function):
             row_bytes = math.prod(x.shape[1:]) * x.element_size()
             # By the host if the group can, so that the device is not waited for.
             carrier = "cpu" if "cpu:" in dist.get_backend_config() else x.device
-            shapes = _gathered(torch.tensor([len(x), row_bytes], device=carrier))
+            shapes = gathered(torch.tensor([len(x), row_bytes], device=carrier))
             rows, widths = torch.stack(shapes).T.tolist()
             if set(widths) != {row_bytes}:
                 raise ValueError(
                     "ddpd.all_gather: the ranks' tensors differ in type, or in more than their "
                     "first dimension"
                 )
-            padded = x.new_zeros((max(rows), *x.shape[1:]))
-            padded[: len(x)] = x
-            parts = _gathered(padded)
+            whole = gathered_rows(x, rows)
         first = sum(rows[: dist.get_rank()])
         ctx.mine = slice(first, first + len(x))
-        return torch.cat([part[:count] for part, count in zip(parts, rows, strict=True)])
+        return whole
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> torch.Tensor:
