@@ -75,6 +75,8 @@ They are plain classes because an enum.IntEnum is slower to define, at every wor
 add_number(region.hpp kLabelBytes)
 add_enum(region.hpp Milestone)
 add_enum(progress.hpp Source)
+add_enum(progress.hpp Activity)
+add_enum(metric_families.hpp Family)
 add_enum(step_event.hpp StepEvent)
 add_enum(step_event.hpp BucketTiming)
 add_variables()

@@ -6,8 +6,8 @@
 
 namespace ddpd {
 
-/// A zeroed memfd that the daemon shares with workers. Its size is sealed, since a worker that
-/// shrank it would crash the daemon with SIGBUS.
+/// A zeroed memfd that the daemon shares with workers. It is sealed against shrinking, which
+/// would crash the daemon with SIGBUS.
 class SealedMemory {
  public:
   /// Throws std::system_error.

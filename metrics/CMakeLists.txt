@@ -1,15 +1,16 @@
 # Loaded into users' processes, so it needs nothing but the C library at run time.
 add_library(ddpd_record_objects OBJECT
-  record/attach.cpp record/series.cpp record/spans.cpp)
+  record/attach.cpp record/series.cpp record/spans.cpp record/spawned_rank.cpp)
 target_compile_options(ddpd_record_objects PRIVATE -fno-exceptions -fno-rtti)
 set_target_properties(ddpd_record_objects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 add_library(ddpd_record SHARED $<TARGET_OBJECTS:ddpd_record_objects>)
 ddpd_stand_alone(ddpd_record)
 
 add_library(ddpd_meter_objects OBJECT
-  meter/cuda_events.cpp meter/device_clock.cpp meter/device_event_queue.cpp meter/step_profiler.cpp)
+  meter/collective_profiler.cpp meter/cuda_events.cpp meter/device_clock.cpp
+  meter/device_event_queue.cpp meter/step_profiler.cpp)
 add_library(ddpd_meter SHARED
-  meter/abi.cpp meter/device.cpp meter/event_reader.cpp meter/heartbeat.cpp
+  meter/abi.cpp meter/device.cpp meter/event_reader.cpp meter/heartbeat.cpp meter/waits.cpp
   $<TARGET_OBJECTS:ddpd_meter_objects>)
 set_target_properties(ddpd_meter ddpd_meter_objects PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON UNITY_BUILD ON)
@@ -23,7 +24,7 @@ endif()
 add_library(ddpd_export STATIC
   export/distribution.cpp export/http_endpoint.cpp export/job_metrics.cpp
   export/measurements.cpp export/push.cpp export/region_reader.cpp export/scrape.cpp
-  export/step_log.cpp)
+  export/step_log.cpp export/worker_regions.cpp)
 target_include_directories(ddpd_export SYSTEM PRIVATE ${DDPD_HTTPLIB_INCLUDE})
 target_compile_definitions(ddpd_export PRIVATE DDPD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ddpd_export PUBLIC ddpd_common PRIVATE prometheus-cpp::core Threads::Threads ${CMAKE_DL_LIBS})

@@ -25,6 +25,16 @@ enum class Family : uint32_t {
   kServerLastArrivals,
   kHookBusy,
   kBucketDuration,
+  kCollectiveDuration,
+  kCollectiveBytes,
+  kCollectiveWait,
+  kStepPart,
+  kSamples,
+  kResidentMemory,
+  kDeviceMemory,
+  kCpuTime,
+  kWorkerInfo,
+  kPipelineStage,
 };
 
 /// What a series' 64-bit words hold.
@@ -76,6 +86,26 @@ inline constexpr std::array kFamilies{
                "Time with at least one bucket in flight."},
     FamilyInfo{"ddpd_bucket_duration_seconds", Storage::kHistogram, {"model", "hook", "bucket"},
                "The hook's latency for each of a step's buckets."},
+    FamilyInfo{"ddpd_collective_duration_seconds", Storage::kHistogram, {"op", "backend", "group"},
+               "Time from the start of a collective until it is complete."},
+    FamilyInfo{"ddpd_collective_bytes_total", Storage::kCounter, {"op", "backend", "group"},
+               "Bytes of each collective's input or output, whichever is larger."},
+    FamilyInfo{"ddpd_collective_wait_seconds_total", Storage::kTimeCounter,
+               {"op", "backend", "group"}, "Time for which collectives held up training."},
+    FamilyInfo{"ddpd_step_part_seconds_total", Storage::kTimeCounter, {"part"},
+               "Time spent on data, the optimizer, garbage collection and checkpoints."},
+    FamilyInfo{"ddpd_samples_total", Storage::kCounter, {},
+               "Samples from a DataLoader that the worker has trained on."},
+    FamilyInfo{"ddpd_worker_resident_memory_bytes", Storage::kGauge, {},
+               "Resident memory of the training process."},
+    FamilyInfo{"ddpd_worker_device_memory_bytes", Storage::kGauge, {},
+               "Memory that torch's allocator has reserved on the worker's device."},
+    FamilyInfo{"ddpd_worker_cpu_seconds_total", Storage::kTimeCounter, {},
+               "User and system time of the training process."},
+    FamilyInfo{"ddpd_worker_info", Storage::kGauge, {"gpu_uuid"},
+               "The worker's GPU, in its label."},
+    FamilyInfo{"ddpd_worker_pipeline_stage", Storage::kGauge, {},
+               "The first of the pipeline stages that the worker runs."},
 };
 // clang-format on
 

@@ -6,16 +6,22 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "protocol/collectives.hpp"
+
 // The part of a region that says where a worker is, and what its last steps took.
 namespace ddpd::region {
 
 /// What a rank may wait in. The names are the values of the `source` label.
-enum class Source : uint8_t { kNone, kGradients, kBuffers, kScript };
-inline constexpr std::array kSourceNames{"", "gradients", "buffers", "script"};
+enum class Source : uint8_t { kNone, kGradients, kBuffers, kModel, kScript };
+inline constexpr std::array kSourceNames{"", "gradients", "buffers", "model", "script"};
 
-/// The timed parts of a step.
+/// What a rank does outside forward and backward. The names are the values of the `part` label.
+enum class Activity : uint8_t { kData, kOptimizer, kGc, kCheckpoint };
+inline constexpr std::array kActivityNames{"data", "optimizer", "gc", "checkpoint"};
+
+/// The timed parts of a step. Run folders store them in this order, so add at the end.
 enum StepPart : size_t {
-  kWhole,  // what the next five leave of it is data loading, the optimizer and the like
+  kWhole,  // what forward, backward and the waits leave of it is "the rest"
   kForward,
   kBackward,
   kGradients,
@@ -30,10 +36,24 @@ enum StepPart : size_t {
   kRestHostExcess,
   kHostInHooks,  // the host's time in hooks, which the three parts above leave out
 
+  kModel,
+
+  // These divide the rest, in the order of Activity.
+  kData,
+  kOptimizer,
+  kGc,
+  kCheckpoint,
+
+  kSamples,  // a count, and not a time
+
   kStepParts,
 };
 
-constexpr size_t part_of(Source source) { return kBackward + static_cast<size_t>(source); }
+constexpr size_t part_of(Source source) {
+  constexpr std::array kParts{kWhole, kGradients, kBuffers, kModel, kScript};
+  return kParts[static_cast<size_t>(source)];
+}
+constexpr size_t part_of(Activity activity) { return kData + static_cast<size_t>(activity); }
 
 inline constexpr size_t kMaxModelSlots = 32;
 inline constexpr size_t kKeptSteps = 1024;
@@ -51,7 +71,7 @@ struct StepPosition {
 
 struct Wait {
   uint32_t serial = 0;  // tells one long wait from many short ones
-  uint16_t model_slot = kMaxModelSlots;
+  uint16_t model_slot = kMaxModelSlots;  // of the DDP model that it is for, if any
   Source source = Source::kNone;
   uint8_t is_presumed = 0;  // the device cannot be read, so this and the positions are the host's
   bool operator==(const Wait&) const = default;
@@ -67,6 +87,7 @@ struct Progress {
   std::atomic<Wait> wait;
   std::atomic<uint32_t> stacks_wanted;  // incremented by the daemon, to ask for stacks
   std::array<ModelSlot, kMaxModelSlots> model_slots;
+  Collectives collectives;
   /// `last_steps` is a ring buffer of nanoseconds. An entry is complete before `steps` counts it.
   std::atomic<uint64_t> steps;
   std::array<std::array<std::atomic<uint64_t>, kStepParts>, kKeptSteps> last_steps;

@@ -14,13 +14,14 @@
 namespace ddpd::region {
 
 /// "ddpd", then the layout's version.
-inline constexpr uint64_t kMagic = 0x64647064'00000002;
+inline constexpr uint64_t kMagic = 0x64647064'00000003;
 
 inline constexpr size_t kMaxHistograms = 512;
 inline constexpr size_t kMaxSpanSeries = 256;  // so that spans cannot crowd out the hooks' series
 inline constexpr size_t kMaxScalars = 1024;
 inline constexpr size_t kLabelBytes = 128;  // with the closing NUL
 inline constexpr size_t kIndexEntries = 4096;
+inline constexpr size_t kMaxSpawnedRanks = 256;
 
 /// Bits that say how far a worker got. They let the daemon explain why a hook was never called.
 enum Milestone : uint32_t {
@@ -31,6 +32,7 @@ enum Milestone : uint32_t {
   kPythonFallback = 16,  // its torch has no native hooks
   kTimesDevice = 32,     // its durations are by a device's clock
   kTimesLaunches = 64,   // it has a device, but its durations are by the host's clock
+  kTrainsWithoutDdp = 128,
 };
 
 struct Identity {
@@ -54,6 +56,7 @@ struct alignas(64) Scalar {
 
 struct Region {
   std::atomic<uint64_t> magic;
+  std::atomic<int32_t> world_size;  // the number of workers that ddpd has started, on all nodes
   std::atomic<uint32_t> milestones;
   std::atomic<uint32_t> histograms_used;
   std::atomic<uint32_t> spans_used;
@@ -62,12 +65,22 @@ struct Region {
   std::atomic<uint64_t> progress_unix_ns;
   std::atomic<uint64_t> failed_monotonic_ns;
 
+  /// The ranks that this worker has started itself, each plus one; 0 for a free entry.
+  std::array<std::atomic<int32_t>, kMaxSpawnedRanks> spawned_ranks;
+
   Progress progress;
   /// Open-addressed table from a series' hash to its slot. The daemon never reads it.
   std::array<std::atomic<uint64_t>, kIndexEntries> index;
   std::array<Histogram, kMaxHistograms> histograms;
   std::array<Scalar, kMaxScalars> scalars;
 };
+
+/// A spawned rank has a region of its own, at this offset in the worker's file. It extends the file
+/// that far, and holds a POSIX lock on the region's first byte for as long as it lives.
+constexpr size_t offset_of_spawned(size_t entry) {
+  constexpr size_t kLargestPage = 64 << 10;
+  return (entry + 1) * ((sizeof(Region) / kLargestPage) + 1) * kLargestPage;
+}
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free);
 static_assert(std::atomic<double>::is_always_lock_free);

@@ -104,6 +104,20 @@ double winsorized_mean(const StepLog& log, const Measure& measure) {
   return winsorized(std::move(times)).mean;
 }
 
+// Checkpoints count as "other" here, since they are seldom a part of most steps.
+Breakdown::RestPart slowest_rest_part(const StepLog& log, const StepLog& typical) {
+  using enum Breakdown::RestPart;
+  return std::ranges::max({kOther, kData, kOptimizer, kGc}, {}, [&](Breakdown::RestPart part) {
+    const auto time_in = [part](const Steps& steps) {
+      const auto rest = Breakdown::of(steps, 0).rest;
+      return rest[part] + (part == kOther ? rest[kCheckpoint] : 0);
+    };
+    return excess_of(log, typical, [&](const Steps& own, const Steps& other) {
+             return time_in(own) - time_in(other);
+           }).mean;
+  });
+}
+
 std::optional<Straggler> judge(int rank, const StepLog& log, const StepLog& typical,
                                bool is_on_device) {
   const auto mean_of = [](const StepLog& steps, size_t part) {
@@ -123,7 +137,7 @@ std::optional<Straggler> judge(int rank, const StepLog& log, const StepLog& typi
                                     : winsorized_mean(typical, &Steps::busy);
   if (passes(busy, usual)) {
     const auto phase = std::ranges::max(kPhases, {}, [&](auto one) { return in_phase(one).mean; });
-    return Straggler{rank, phase, busy.mean, busy.mean / std::max(usual, 1e-9)};
+    return Straggler{.rank = rank, .phase = phase, .excess = busy.mean, .ratio = busy.mean / std::max(usual, 1e-9), .rest_part = slowest_rest_part(log, typical)};
   }
   // Collectives that wait for a slow device take compute from the other ranks' backward passes.
   const Estimate forward = in_phase(Breakdown::kForward);
@@ -134,57 +148,82 @@ std::optional<Straggler> judge(int rank, const StepLog& log, const StepLog& typi
 }
 
 void find_stragglers(const Logs& logs, Diagnosis& diagnosis) {
-  std::vector<std::pair<double, int>> by_time;
+  std::map<int, std::vector<std::pair<double, int>>> by_stage;
   for (const auto& [rank, log] : logs) {
+    const int stage = diagnosis.stages.contains(rank) ? diagnosis.stages.at(rank) : -1;
     if (log.blocks().size() >= Diagnosis::kMinSteps)
-      by_time.emplace_back(winsorized_mean(log, &Steps::busy), rank);
+      by_stage[stage].emplace_back(winsorized_mean(log, &Steps::busy), rank);
   }
-  diagnosis.could_compare = by_time.size() > 1;
-  if (!diagnosis.could_compare) return;
-  std::ranges::sort(by_time);
-  const StepLog& typical = logs.at(by_time[(by_time.size() - 1) / 2].second);
-  for (const auto& [rank, log] : logs) {
-    if (const auto slow = judge(rank, log, typical, diagnosis.clock == Timing::kDevice))
-      diagnosis.stragglers.push_back(*slow);
+  for (auto& [stage, by_time] : by_stage) {
+    if (by_time.size() < 2) continue;
+    diagnosis.could_compare = true;
+    std::ranges::sort(by_time);
+    const StepLog& typical = logs.at(by_time[(by_time.size() - 1) / 2].second);
+    for (const auto& [time, rank] : by_time) {
+      if (const auto slow = judge(rank, logs.at(rank), typical, diagnosis.clock == Timing::kDevice))
+        diagnosis.stragglers.push_back(*slow);
+    }
   }
   std::ranges::sort(diagnosis.stragglers, std::greater(), &Straggler::excess);
+}
+
+std::map<int, int> stages_of(const RunRecord& run) {
+  std::map<int, int> stages;
+  for (const WorkerSnapshot& worker : run.workers) {
+    const auto rank = config::parse_integer(worker.rank);
+    const double stage = total_of(worker.measured, Family::kPipelineStage);
+    if (rank && worker.measured.scalars.contains({Family::kPipelineStage}) && stage >= 0 && stage < 1e9)
+      stages[static_cast<int>(*rank)] = static_cast<int>(stage);
+  }
+  return stages;
 }
 
 }  // namespace
 
 Breakdown Breakdown::of(const Steps& steps, double min_wait) {
   const double exposed = std::min(min_wait, steps.waiting());
-  return {{steps.mean(region::kForward), steps.mean(region::kBackward), steps.rest(), exposed,
-           steps.waiting() - exposed}};
+  Breakdown parts{.seconds = {steps.mean(region::kForward), steps.mean(region::kBackward), steps.rest(), exposed,
+           steps.waiting() - exposed}, .samples = steps.mean(region::kSamples) * 1e9};
+  double& other = parts.rest[kOther] = steps.rest();
+  for (size_t part = 0; part < kOther; ++part) {
+    parts.rest[part] = std::min(other, steps.mean(region::kData + part));
+    other -= parts.rest[part];
+  }
+  return parts;
 }
 
 double Breakdown::whole() const { return std::accumulate(seconds.begin(), seconds.end(), 0.0); }
 
-Diagnosis::Diagnosis(const RunRecord& run) {
+Diagnosis::Diagnosis(const RunRecord& run) : stages(stages_of(run)) {
   for (const WorkerSnapshot& worker : run.workers) clock = std::max(clock, timing_of(worker));
   const Logs logs = logs_of(run);
   if (logs.empty()) return;
   Steps all;
-  // For each block: its sum over ranks, and the shortest wait of any rank.
-  std::map<size_t, std::pair<Steps, double>> blocks;
+  struct Block {
+    Steps sum;  // over ranks
+    double min_wait = INFINITY;
+    double min_wait_for_gradients = INFINITY;
+  };
+  std::map<size_t, Block> blocks;
   for (const auto& [rank, log] : logs) {
     for (size_t i = 0; const Steps& block : log.blocks()) {
       if (++i; block.count == 0) continue;
-      auto& [sum, min_wait] = blocks.try_emplace(i - 1, Steps(), block.waiting()).first->second;
+      auto& [sum, min_wait, min_wait_for_gradients] = blocks[i - 1];
       sum += block;
       min_wait = std::min(min_wait, block.waiting());
+      min_wait_for_gradients = std::min(min_wait_for_gradients, block.mean(region::kGradients));
     }
     all += log.total();
     steps = std::max(steps, log.end());
   }
   double exposed = 0;
   for (const auto& [i, block] : blocks) {
-    timeline[i * logs.begin()->second.stride()] = Breakdown::of(block.first, block.second);
-    exposed +=
-        block.second * static_cast<double>(block.first.count) / static_cast<double>(all.count);
+    timeline[i * logs.begin()->second.stride()] = Breakdown::of(block.sum, block.min_wait);
+    const double weight = static_cast<double>(block.sum.count) / static_cast<double>(all.count);
+    exposed += weight * block.min_wait;
+    hook_wait += weight * block.min_wait_for_gradients;
   }
   overall = Breakdown::of(all, exposed);
-  hook_wait = std::min(exposed, all.mean(region::kGradients));
   for (const auto& [rank, log] : logs) ranks[rank] = Breakdown::of(log.total(), exposed);
   if (clock == Timing::kLaunches) return;
   find_stragglers(logs, *this);

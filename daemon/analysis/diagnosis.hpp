@@ -13,12 +13,23 @@ struct Breakdown {
       "forward", "backward", "data loading, optimizer and the rest", "exposed communication",
       "waiting for a late rank"};
 
+  /// The parts of kRest. All but the last are in the order of region::Activity.
+  enum RestPart { kData, kOptimizer, kGc, kCheckpoint, kOther, kRestParts };
+  static constexpr std::array<const char*, kRestParts> kRestKeys{"data", "optimizer", "gc",
+                                                                 "checkpoint", "other"};
+  static constexpr std::array<const char*, kRestParts> kRestNames{
+      "waiting for data", "the optimizer", "garbage collection", "checkpoints", "other"};
+
   /// `min_wait` is the wait of the rank that arrived last. That rank waited only for communication,
   /// so any wait beyond it is for a late rank.
   static Breakdown of(const Steps& steps, double min_wait);
   double whole() const;
+  /// Whether any part of the rest was measured.
+  bool divides_rest() const { return rest[kOther] < seconds[kRest]; }
 
   std::array<double, kParts> seconds{};
+  std::array<double, kRestParts> rest{};
+  double samples = 0;
 };
 
 struct Straggler {
@@ -27,6 +38,12 @@ struct Straggler {
   double excess = 0;                 // extra busy seconds per step
   double ratio = 0;                  // `excess` over the median rank's busy time
   bool is_by_forward_alone = false;  // and then both figures are of the forward pass
+  Breakdown::RestPart rest_part = Breakdown::kOther;  // where it loses most, if `phase` is the rest
+
+  /// The value of `cause` in reports.
+  const char* cause() const {
+    return phase == Breakdown::kRest ? Breakdown::kRestKeys[rest_part] : Breakdown::kKeys[phase];
+  }
 };
 
 /// Says where a run's time went, and which ranks are stragglers. docs/diagnosis.md has the method.
@@ -42,6 +59,7 @@ struct Diagnosis {
   std::map<uint64_t, Breakdown> timeline;  // the mean over ranks, by a block's first step
   // Upper bound on the hook's share of exposed communication, in seconds per step.
   double hook_wait = 0;
+  std::map<int, int> stages;  // of a pipeline's ranks, which are compared only within a stage
   bool could_compare = false;
   std::vector<Straggler> stragglers;  // the worst first
   double bytes_per_second = 0;        // the highest of any rank; 0 if unknown

@@ -12,7 +12,7 @@
 // number. Clocks differ between hosts, so a moment travels as an age: the time since it.
 namespace ddpd::message {
 
-inline constexpr int kProtocolVersion = 2;
+inline constexpr int kProtocolVersion = 3;
 
 /// How far a run has come. A node that rejoins continues from here.
 struct RunProgress {

@@ -23,6 +23,8 @@ void RankProgressTracker::update(const std::optional<ProgressSample>& sample,
   status_.is_presumed = sample->wait.is_presumed != 0;
   status_.model = sample->awaited_model;
   status_.positions = sample->positions;
+  status_.collective = status_.is_presumed ? Awaited() : sample->collective;
+  status_.groups = sample->groups;
   last_ = *sample;
 }
 

@@ -14,10 +14,12 @@ struct RankStatus {
   std::string host;
   State state = State::kRunning;
   region::Source waits_in = region::Source::kNone;
-  uint64_t model = 0;        // that it waits for
+  uint64_t model = 0;        // the DDP model that it waits for, if any
   bool is_presumed = false;  // its device cannot be read, so the wait and positions are its host's
   Duration waited{};
   std::map<uint64_t, region::StepPosition> positions;  // by model
+  Awaited collective;
+  std::map<uint64_t, GroupPosition> groups;  // by key
 };
 
 /// Turns periodic samples of one process into its RankStatus. A long gap between two samples counts

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "common/text.hpp"
+#include "daemon/coordinator/wait_graph.hpp"
 
 namespace ddpd {
 namespace {
@@ -53,7 +55,7 @@ RankStatuses culprits_of(std::span<const RankStatus> statuses, const RankStatuse
       continue;
     } else if (!std::ranges::binary_search(waiters, &one)) {
       const bool is_idle = one.waits_in == Source::kNone || one.state == RankStatus::State::kGone;
-      if (is_behind || lead.waits_in != Source::kGradients)
+      if (is_behind || lead.model == 0 || lead.waits_in != Source::kGradients)
         (is_idle ? absent : mismatched).push_back(&one);
     } else if (is_behind ||
                (lead.waits_in == Source::kBuffers && one.waits_in == Source::kScript)) {
@@ -64,9 +66,44 @@ RankStatuses culprits_of(std::span<const RankStatus> statuses, const RankStatuse
   return absent.empty() ? mismatched : absent;
 }
 
-const char* describe_source(Source source) {
-  if (source == Source::kScript) return "a collective outside DDP";
-  return source == Source::kBuffers ? "DDP's broadcast" : "the reduction of gradients";
+bool is_in_ddp(const RankStatus& waiter) {
+  return waiter.model != 0 || waiter.waits_in == Source::kBuffers;
+}
+
+std::string describe_wait(const RankStatus& waiter) {
+  if (waiter.waits_in == Source::kGradients) return "the reduction of gradients";
+  if (waiter.waits_in == Source::kBuffers) return "DDP's broadcast";
+  const char* whose =
+      waiter.waits_in == Source::kModel ? "a collective of the step" : "a collective outside the step";
+  if (waiter.collective.op == region::Op::kNone) return whose;
+  return fmt::format("{} ({})", whose, region::name_of(waiter.collective.op));
+}
+
+const char* describe_state(const RankStatus& culprit) {
+  if (culprit.state == RankStatus::State::kFrozen) return ": it is stopped or frozen";
+  return culprit.state == RankStatus::State::kGone ? ": it has exited" : "";
+}
+
+std::string describe_holdup(const Holdup& holdup) {
+  const RankStatus& culprit = *holdup.culprit;
+  const Awaited& awaited = holdup.waiter->collective;
+  std::string missed;
+  if (awaited.op == region::Op::kSend) {
+    missed = "received from " + holdup.waiter->id.name();
+  } else if (awaited.op == region::Op::kRecv) {
+    missed = "sent to " + holdup.waiter->id.name();
+  } else {
+    missed = fmt::format(
+        "{} {}, collective {} of group {}",
+        culprit.groups.at(awaited.group).sequence < awaited.sequence ? "started" : "finished",
+        region::name_of(awaited.op), awaited.sequence, printable(awaited.group_label));
+  }
+  const std::string step =
+      culprit.positions.size() == 1
+          ? fmt::format(", in step {}", uint64_t{culprit.positions.begin()->second.step})
+          : "";
+  return fmt::format("{} on {} has not {}{}{}", culprit.id.name(), printable(culprit.host), missed,
+                     step, describe_state(culprit));
 }
 
 std::string describe_culprit(const RankStatus& culprit, const RankStatus& lead) {
@@ -82,11 +119,10 @@ std::string describe_culprit(const RankStatus& culprit, const RankStatus& lead) 
   } else {
     text += fmt::format(" has not finished step {}", uint64_t{goal.step});
   }
-  if (culprit.state == RankStatus::State::kFrozen) return text + ": it is stopped or frozen";
-  if (culprit.state == RankStatus::State::kGone) return text + ": it has exited";
-  if (culprit.waits_in == Source::kNone) return text;
+  if (culprit.state != RankStatus::State::kRunning || culprit.waits_in == Source::kNone)
+    return text + describe_state(culprit);
   return fmt::format(
-      "{}: it waits in {} instead{}", text, describe_source(culprit.waits_in),
+      "{}: it waits in {} instead{}", text, describe_wait(culprit),
       lead.waits_in == Source::kGradients ? ", so it may have skipped backward" : "");
 }
 
@@ -98,7 +134,7 @@ std::string names_of(std::span<const RankStatus* const> some) {
 }
 
 std::vector<std::string> labels_of(const Stall& stall) {
-  std::vector<std::string> labels{stall.is_in_ddp ? "ddp" : "script"};
+  std::vector<std::string> labels{stall.is_in_step ? "step" : "script"};
   for (const ProcessId& culprit : stall.culprits) labels.push_back(culprit.label());
   return labels;
 }
@@ -122,22 +158,34 @@ std::optional<Stall> find_stall(std::span<const RankStatus> statuses, Duration t
     return std::nullopt;
 
   const RankStatus& lead = lead_of(waiters);
-  const RankStatuses culprits = culprits_of(statuses, waiters, lead);
-  stall.is_in_ddp = lead.waits_in != Source::kScript;
+  RankStatuses culprits = culprits_of(statuses, waiters, lead);
+  // DDP's buckets need not go through a process group, so there the models' positions decide. But a
+  // rank that is behind in those may only be waiting for another, as in a pipeline.
+  std::vector<Holdup> holdups;
+  if (!is_in_ddp(lead)) {
+    holdups = find_holdups(statuses, waiters);
+  } else if (!culprits.empty() && culprits.front()->state == RankStatus::State::kRunning &&
+             culprits.front()->waits_in != Source::kNone) {
+    holdups = find_holdups(statuses, culprits);
+  }
+  if (!holdups.empty()) culprits.clear();
+  for (const Holdup& holdup : holdups) culprits.push_back(holdup.culprit);
+  stall.is_in_ddp = is_in_ddp(lead);
+  stall.is_in_step = lead.waits_in != Source::kScript;
   stall.blamed = (culprits.empty() ? lead : *culprits.front()).id;
   for (const RankStatus* culprit : culprits) stall.culprits.push_back(culprit->id);
-  std::erase_if(waiters,
-                [&](const RankStatus* one) { return std::ranges::binary_search(culprits, one); });
+  const std::set<const RankStatus*> blamed(culprits.begin(), culprits.end());
+  std::erase_if(waiters, [&](const RankStatus* one) { return blamed.contains(one); });
   RankStatuses unreadable;
   for (const RankStatus* one : waiters) {
     stall.waiters.push_back(one->id);
     if (one->is_presumed) unreadable.push_back(one);
-    if (one->waits_in != Source::kScript || !stall.is_in_ddp)
+    if (one->waits_in != Source::kScript || !stall.is_in_step)
       stall.waited = std::max(stall.waited, one->waited);
   }
 
   if (!culprits.empty()) {
-    stall.text = describe_culprit(*culprits.front(), lead);
+    stall.text = holdups.empty() ? describe_culprit(*culprits.front(), lead) : describe_holdup(holdups.front());
     if (culprits.size() > 1)
       stall.text += "; also missing: " + names_of(std::span(culprits).subspan(1));
   } else if (!unreadable.empty()) {
@@ -151,7 +199,7 @@ std::optional<Stall> find_stall(std::span<const RankStatus> statuses, Duration t
     stall.text = "no rank is idle elsewhere, so their collectives may not match";
   }
   stall.text += fmt::format(". Waiting for {:.0f} s, in {}: {}", in_seconds(stall.waited),
-                            describe_source(lead.waits_in), names_of(waiters));
+                            describe_wait(lead), names_of(waiters));
   return stall;
 }
 
@@ -164,7 +212,7 @@ std::optional<StallEvent> StallDetector::update(std::span<const RankStatus> stat
   const std::optional<Duration> threshold = threshold_of(spec_);
   if (!threshold || has_failed_) return std::nullopt;
   std::optional<Stall> stall = find_stall(statuses, *threshold);
-  if (stall) stall->counts = stall->is_in_ddp || spec_.include_script;
+  if (stall) stall->counts = stall->is_in_step || spec_.include_script;
   if (stall && !stall->counts && stall->waited < spec_.warn_after.value_or(Duration::max()))
     stall.reset();
   // A rank that aborts looks frozen while it releases its device, which can take seconds.

@@ -124,7 +124,7 @@ void Attempt::spawn(size_t process, bool is_standby) {
   Process& entry = processes_[process];
   const ProcessId& id = entry.id;
   const ResolvedJob& job = context_.job;
-  entry.region = std::make_unique<RegionReader>();
+  entry.region = std::make_unique<WorkerRegions>(plan_.ranks.world_size);
   StreamEnds out = stream_for(id, STDOUT_FILENO);
   StreamEnds err = stream_for(id, STDERR_FILENO);
   std::map<int, int> descriptors{{STDOUT_FILENO, out.writing.get()},
@@ -189,7 +189,12 @@ bool Attempt::blames_switch(const Failure& failure) const {
 std::string Attempt::obstacle_to_switch() const {
   for (int i = 0; i < context_.job.spec.workers_per_node; ++i) {
     const std::string rank = id_of(i).name();
-    const uint32_t milestones = context_.metrics.flags(i).milestones;
+    const WorkerFlags flags = context_.metrics.flags(i);
+    const uint32_t milestones = flags.milestones;
+    if (flags.has_spawned_ranks)
+      return "the script starts its own ranks; to switch hooks, have ddpd start them";
+    if ((milestones & region::kTrainsWithoutDdp) != 0 && (milestones & region::kModelWrapped) == 0)
+      return rank + " trains a model without DDP, whose hook is chosen when the job starts";
     if ((milestones & region::kNotAttached) != 0)
       return rank + " runs a model as plain DDP, for the reason in its log";
     if ((milestones & region::kPythonFallback) != 0)

@@ -95,7 +95,7 @@ class Attempt {
 
     // Until it is started.
     bool has_lost_standby = false;
-    std::unique_ptr<RegionReader> region;
+    std::unique_ptr<WorkerRegions> region;
     std::array<UniqueFd, 2> streams;
     UniqueFd release;
   };

@@ -270,8 +270,10 @@ message::AttemptDone Job::describe_attempt(const std::optional<Failure>& cause,
                             .steps = steps()};
   for (const size_t worker : succeeded) done.succeeded.push_back(rank_of(worker));
   if (cause) done.cause = attempt_->root_cause_of(*cause);
-  if (done.cause && done.cause->kind == RootCause::Kind::kStall)
+  if (done.cause && done.cause->kind == RootCause::Kind::kStall) {
+    done.cause->id = poller_->blamed();
     done.cause->detail = poller_->text_without_age();
+  }
   return done;
 }
 

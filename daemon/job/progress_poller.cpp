@@ -18,18 +18,32 @@ void ProgressPoller::sample() {
   sampled_at_ += passed;
   const std::optional<Duration> threshold = StallDetector::threshold_of(context_.job.spec.stall);
   message::IdleRanks idle;
-  for (size_t i = 0; i < attempt_.size(); ++i) {
-    if (i == trackers_.size()) trackers_.emplace_back(attempt_.id_of(i));
-    trackers_[i].update(context_.metrics.poll_progress(i), passed);
-    const RankStatus& status = trackers_[i].status();
+  const auto track = [&](Tracked& tracked, const std::optional<ProgressSample>& sample) {
+    tracked.tracker.update(sample, passed);
+    const RankStatus& status = tracked.tracker.status();
     if (threshold && (status.id.is_server ? status.state == RankStatus::State::kFrozen
-                                          : trackers_[i].idle() >= *threshold / 4))
+                                          : tracked.tracker.idle() >= *threshold / 4))
       idle.ranks.push_back(status);
+  };
+  for (size_t i = 0; i < attempt_.size(); ++i) {
+    const std::optional<ProgressSample> own = context_.metrics.poll_progress(i);
+    const auto spawned = context_.metrics.poll_spawned(i);
+    if (spawned.empty()) track(tracked_as(attempt_.id_of(i), i), own);
+    for (const auto& [rank, sample] : spawned) track(tracked_as({.index = rank}, i), sample);
   }
+  // A worker that has begun to spawn ranks is no longer one itself.
+  std::erase_if(tracked_, [this](const auto& entry) { return entry.second.sample != samples_; });
   // Every second sample is reported, and an empty list only once.
   if (++samples_ % 2 != 0 || (idle.ranks.empty() && !has_reported_any_)) return;
   has_reported_any_ = !idle.ranks.empty();
   report_(idle);
+}
+
+ProgressPoller::Tracked& ProgressPoller::tracked_as(const ProcessId& id, size_t process) {
+  Tracked& tracked = tracked_.try_emplace(id.label(), RankProgressTracker(id)).first->second;
+  tracked.process = process;
+  tracked.sample = samples_;
+  return tracked;
 }
 
 std::optional<size_t> ProgressPoller::on_event(const StallEvent& event) {
@@ -49,9 +63,8 @@ std::optional<size_t> ProgressPoller::on_event(const StallEvent& event) {
     context_.metrics.ask_for_stacks();
   } else {
     log.info("the stall has outlasted stall.fail_after; stopping the workers");
-    for (size_t i = 0; i < attempt_.size(); ++i) {
-      if (attempt_.id_of(i) == stall.blamed) return i;
-    }
+    blamed_ = stall.blamed;
+    if (tracked_.contains(blamed_.label())) return tracked_.at(blamed_.label()).process;
   }
   return std::nullopt;
 }

@@ -22,14 +22,25 @@ class ProgressPoller {
   std::string text() const;
   const std::string& text_without_age() const { return text_; }
 
+  /// The rank that a stall has failed the attempt for. Its worker may have spawned it.
+  const ProcessId& blamed() const { return blamed_; }
+
  private:
+  struct Tracked {
+    RankProgressTracker tracker;
+    size_t process = 0;   // of the attempt, which is that rank or has spawned it
+    uint64_t sample = 0;  // the latest that it was in
+  };
+
   void sample();
+  Tracked& tracked_as(const ProcessId& id, size_t process);
   void set_metrics(const Stall& stall);
 
   const JobContext& context_;
   const Attempt& attempt_;
   std::function<void(const message::IdleRanks&)> report_;
-  std::vector<RankProgressTracker> trackers_;
+  std::map<std::string, Tracked> tracked_;  // by the `rank` label
+  ProcessId blamed_;
   Time sampled_at_ = Clock::now();
   uint64_t samples_ = 0;
   bool has_reported_any_ = false;

@@ -68,6 +68,7 @@ void RunWriter::stall_started(const Stall& stall) {
   for (const ProcessId& culprit : stall.culprits) ranks.push_back(culprit.label());
   write_event("stall_started", {{"ranks", ranks},
                                 {"in_ddp", stall.is_in_ddp},
+{"in_step", stall.is_in_step},
                                 {"counts", stall.counts},
                                 {"detail", stall.text}});
 }
@@ -109,12 +110,14 @@ void RunWriter::save_metrics(std::function<JobSnapshot()> snapshot) {
              seconds = in_seconds(Clock::now() - started_), snapshot = std::move(snapshot)] {
     const JobSnapshot job = snapshot();
     std::vector<WorkerSnapshot> all = earlier->workers;
-    all.resize(std::max(all.size(), job.workers.size()));
-    for (size_t i = 0; i < job.workers.size(); ++i) {
-      all[i].rank = job.workers[i].rank;
-      all[i].measured += job.workers[i].measured;
-      all[i].steps.skip_to(earlier->steps);
-      all[i].steps.append(job.workers[i].steps);
+    std::map<std::string, size_t> places;
+    for (size_t i = 0; i < all.size(); ++i) places[all[i].rank] = i;
+    for (const WorkerSnapshot& worker : job.workers) {
+      WorkerSnapshot& sum =
+          places.contains(worker.rank) ? all[places[worker.rank]] : all.emplace_back(worker.rank);
+      sum.measured += worker.measured;
+      sum.steps.skip_to(earlier->steps);
+      sum.steps.append(worker.steps);
     }
     write_atomically(node / kMeasurementsFile, dump({{"format", kRunFormat},
                                                      {"elapsed", earlier->seconds + seconds},

@@ -22,6 +22,8 @@ Json statistics_of(const Distribution& distribution) {
 Json breakdown_as_json(const Breakdown& breakdown) {
   Json parts = {{"whole", breakdown.whole()}};
   for (size_t i = 0; i < Breakdown::kParts; ++i) parts[Breakdown::kKeys[i]] = breakdown.seconds[i];
+  for (size_t i = 0; i < Breakdown::kRestParts; ++i) parts[Breakdown::kRestKeys[i]] = breakdown.rest[i];
+  parts["samples"] = null_if_none(breakdown.samples);
   return parts;
 }
 
@@ -33,12 +35,16 @@ Json diagnosis_as_json(const RunRecord& run) {
     slow_ranks.push_back(slow.rank);
     details.push_back({{"rank", slow.rank},
                        {"phase", Breakdown::kKeys[slow.phase]},
+{"cause", slow.cause()},
                        {"excess", slow.excess},
                        {"ratio", slow.ratio}});
   }
   Json ranks = Json::object();
   for (const auto& [rank, parts] : diagnosis.ranks)
     ranks[std::to_string(rank)] = breakdown_as_json(parts);
+  Json stages = Json::object();
+  for (const auto& [rank, stage] : diagnosis.stages) stages[std::to_string(rank)] = stage;
+  const double samples = diagnosis.overall.samples;
   return {{"verdict", summarize(run, diagnosis)},
           {"stragglers", slow_ranks},
           {"straggler_details", details},
@@ -46,6 +52,8 @@ Json diagnosis_as_json(const RunRecord& run) {
           {"steps", diagnosis.steps},
           {"clock", kTimingNames[static_cast<size_t>(diagnosis.clock)]},
           {"step_time", {{"overall", breakdown_as_json(diagnosis.overall)}, {"ranks", ranks}}},
+          {"pipeline_stages", stages},
+          {"samples_per_second", samples > 0 ? Json(samples / diagnosis.overall.whole()) : Json()},
           {"bytes_per_second", null_if_none(diagnosis.bytes_per_second)}};
 }
 

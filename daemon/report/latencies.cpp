@@ -50,7 +50,13 @@ std::string title_of(const SeriesKey& key) {
 }
 
 std::string latency_table(const RunRecord& run) {
-  const auto histograms = histograms_of(run);
+  auto histograms = histograms_of(run);
+  // Leave out the collectives of start-up and exit.
+  std::erase_if(histograms, [](const auto& entry) {
+    constexpr size_t kMinCallsPerRank = 8;
+    return entry.first.family == Family::kCollectiveDuration &&
+           entry.second.overall.count() < kMinCallsPerRank * entry.second.ranks.size();
+  });
   if (histograms.empty()) return "";
   std::vector<Row> rows{
       {"  rank", "count", "min", "max", "mean", "variance (ms^2)", "stddev", "p50", "p99"}};

@@ -144,6 +144,10 @@ RunRecord read_nodes(const std::map<int64_t, fs::path>& nodes) {
   });
   if (run.name.empty() && workers.empty() && !damage.empty())
     throw UsageError("nothing of the run can be read: " + damage.front());
+  const auto ranks = std::ranges::count_if(workers, [](const WorkerSnapshot& worker) {
+    return config::parse_integer(worker.rank).has_value();
+  });
+  run.world_size = std::max(run.world_size, static_cast<int>(ranks));
   run.damage = std::move(damage);
   run.workers = std::move(workers);
   run.hosts = std::move(hosts);
@@ -160,6 +164,13 @@ RunRecord read_node(const fs::path& node) {
   try_reading(node / kEventsFile, run, [&] { apply_events(node / kEventsFile, run); });
   try_reading(node / kMeasurementsFile, run,
               [&] { read_measurements(node / kMeasurementsFile, run); });
+  // If the script has started its own ranks, they are not those that ddpd has started.
+  if (!run.hosts.empty() && std::ranges::any_of(run.workers, [&](const WorkerSnapshot& worker) {
+        return !run.hosts.contains(worker.rank);
+      })) {
+    const std::string host = std::exchange(run.hosts, {}).begin()->second;
+    for (const WorkerSnapshot& worker : run.workers) run.hosts[worker.rank] = host;
+  }
   return run;
 }
 

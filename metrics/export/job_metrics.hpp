@@ -6,7 +6,7 @@
 #include <set>
 #include <vector>
 
-#include "metrics/export/region_reader.hpp"
+#include "metrics/export/worker_regions.hpp"
 
 namespace ddpd {
 
@@ -49,17 +49,20 @@ class JobMetrics {
   void truncate(size_t workers);
 
   /// Gives a worker the region for its next attempt, and keeps the counts of the last one.
-  void set_region(size_t worker, std::unique_ptr<RegionReader> region);
+  void set_region(size_t worker, std::unique_ptr<WorkerRegions> regions);
   void set_down(size_t worker);
 
   /// Keeps the counts of a worker whose processes are all gone, and frees its region.
   void retire(size_t worker) { set_region(worker, nullptr); }
 
+  /// Includes those of the ranks that the worker has spawned.
   WorkerFlags flags(size_t worker) const;
   /// The worker's measurements without those of earlier attempts.
   Measurements of_this_attempt(size_t worker);
   /// Reads the worker's latest steps, and returns its progress; nullopt if it is not running.
   std::optional<ProgressSample> poll_progress(size_t worker);
+  /// The same for each rank that the worker has spawned in this attempt.
+  std::map<int, std::optional<ProgressSample>> poll_spawned(size_t worker);
   void ask_for_stacks();
   /// Returns the first worker's step count.
   uint64_t steps();
@@ -70,12 +73,19 @@ class JobMetrics {
     change(info_);
   }
 
+  /// A worker that has spawned ranks is replaced by them. The first of them gets its series.
   JobSnapshot snapshot();
 
  private:
   struct Worker {
+    /// Calls visit(accumulated, reader) for each of its present regions.
+    template <typename Visit>
+    void for_each_region(const Visit& visit);
+
+    // These have all steps so far, and the measurements of earlier attempts.
     WorkerSnapshot accumulated;
-    std::unique_ptr<RegionReader> region;
+    std::map<int, WorkerSnapshot> spawned;
+    std::unique_ptr<WorkerRegions> regions;
   };
 
   mutable std::mutex mutex_;

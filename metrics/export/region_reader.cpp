@@ -9,6 +9,13 @@ namespace {
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
+// It takes a copy, since the worker may change the original at any time.
+template <size_t Size>
+std::string text_of(std::array<char, Size> copy) {
+  copy.back() = '\0';
+  return as_utf8(copy.data());
+}
+
 std::optional<SeriesKey> key_of(const region::Identity& identity, bool is_histogram) {
   const uint32_t number = identity.family_plus_one.load(std::memory_order_acquire) - 1;
   if (number >= kFamilies.size()) return std::nullopt;
@@ -16,11 +23,8 @@ std::optional<SeriesKey> key_of(const region::Identity& identity, bool is_histog
   if ((info.storage == Storage::kHistogram) != is_histogram) return std::nullopt;
 
   SeriesKey key{static_cast<Family>(number)};
-  for (size_t i = 0; i < kMaxLabels && !info.labels[i].empty(); ++i) {
-    auto copy = identity.labels[i];
-    copy.back() = '\0';
-    key.labels[i] = as_utf8(copy.data());
-  }
+  for (size_t i = 0; i < kMaxLabels && !info.labels[i].empty(); ++i)
+    key.labels[i] = text_of(identity.labels[i]);
   return key;
 }
 
@@ -53,8 +57,6 @@ void update_high_water_marks(Distribution& highest, const region::Histogram& sha
 
 }  // namespace
 
-RegionReader::RegionReader() { region_->magic.store(region::kMagic); }
-
 void RegionReader::read_steps(StepLog& log) {
   const region::Progress& progress = region_->progress;
   const uint64_t done = progress.steps.load(std::memory_order_acquire);
@@ -78,6 +80,15 @@ ProgressSample RegionReader::sample() const {
     const uint64_t model = progress.model_slots[i].model;
     if (model != 0) sample.positions[model] = progress.model_slots[i].position;
     if (i == sample.wait.model_slot) sample.awaited_model = model;
+  }
+  const region::AwaitedCollective& awaited = progress.collectives.awaited;
+  if (const region::Op op = awaited.op; op != region::Op::kNone)
+    sample.collective = {op, awaited.group, "", awaited.sequence, awaited.peer};
+  for (const region::GroupSlot& slot : progress.collectives.group_slots) {
+    const uint64_t group = slot.group;
+    if (group == 0) continue;
+    sample.groups[group] = {slot.rank, slot.size, slot.sequence, slot.last_ops};
+    if (group == sample.collective.group) sample.collective.group_label = text_of(slot.label);
   }
   return sample;
 }

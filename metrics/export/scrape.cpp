@@ -13,17 +13,20 @@ using prometheus::ClientMetric;
 using prometheus::MetricType;
 using Labels = std::vector<ClientMetric::Label>;
 
-// Selects the buckets to export. Each is a series in Prometheus, so only six per decade are: at
-// 1.5, 2, 3, 5, 7 and 10.
-constexpr auto kIsExported = [] {
-  constexpr std::array<uint8_t, 6> kExportedSteps{15, 20, 30, 50, 70, 100};
-  std::array<bool, buckets::kCount> exported{true};
-  for (size_t i = 1; i + 1 < buckets::kCount; ++i) {
-    const uint8_t step = buckets::kSteps[(i - 1) % buckets::kSteps.size()];
-    exported[i] = std::ranges::find(kExportedSteps, step) != kExportedSteps.end();
+// Selects the buckets to export, since each is a series in Prometheus. `steps` are those of
+// buckets::kSteps to keep in each decade.
+constexpr auto buckets_at(std::initializer_list<uint8_t> steps, uint64_t lowest, uint64_t highest) {
+  std::array<bool, buckets::kCount> exported{};
+  for (size_t i = 0; i + 1 < buckets::kCount; ++i) {
+    const uint8_t step = i == 0 ? 100 : buckets::kSteps[(i - 1) % buckets::kSteps.size()];
+    exported[i] = std::ranges::find(steps, step) != steps.end() && buckets::kBounds[i] >= lowest &&
+                  buckets::kBounds[i] <= highest;
   }
   return exported;
-}();
+}
+constexpr auto kUsualBuckets = buckets_at({15, 20, 30, 50, 70, 100}, 0, UINT64_MAX);
+// A rank has a histogram for each op in each group, so these are fewer: from 30 µs to 10 s.
+constexpr auto kCollectiveBuckets = buckets_at({30, 100}, 30'000, 10'000'000'000);
 
 class Page {
  public:
@@ -35,11 +38,13 @@ class Page {
     add(name, help, MetricType::Counter, std::move(labels)).counter.value = value;
   }
 
-  void histogram(const FamilyInfo& info, Labels labels, const Distribution& distribution) {
+  void histogram(Family family, Labels labels, const Distribution& distribution) {
+    const FamilyInfo& info = info_of(family);
+    const auto& is_exported = family == Family::kCollectiveDuration ? kCollectiveBuckets : kUsualBuckets;
     auto& out = add(info.name, info.help, MetricType::Histogram, std::move(labels)).histogram;
     for (size_t i = 0; i < buckets::kCount; ++i) {
       out.sample_count = saturating_sum(out.sample_count, distribution.counts[i]);
-      if (kIsExported[i]) {
+      if (is_exported[i]) {
         out.bucket.push_back({out.sample_count, static_cast<double>(buckets::kBounds[i]) / 1e9});
       }
     }
@@ -84,7 +89,7 @@ void add_worker(Page& page, const JobInfo& job, const WorkerSnapshot& worker) {
   page.counter("ddpd_series_dropped_total", "Times that a new series was refused by the limit.",
                labels, static_cast<double>(measured.series_dropped));
   for (const auto& [key, distribution] : measured.histograms) {
-    page.histogram(info_of(key.family), labels_of(labels, key), distribution);
+    page.histogram(key.family, labels_of(labels, key), distribution);
   }
   for (const auto& [key, stored] : measured.scalars) {
     const FamilyInfo& info = info_of(key.family);

@@ -30,12 +30,25 @@ void ddpd_device_span_end(const char* type, const char* key);
 
 /* Registers a model, and returns its number. Writes its `model` label to the region::kLabelBytes at
  * `label`: `name`, with a number appended if an earlier model had that name. `group` names the
- * model's process group, and must be the same on all its ranks. */
+ * model's process group, and must be the same on all its ranks. It is null for a model without
+ * DDP, whose label is just its name. */
 uint32_t ddpd_model_open(const char* name, const char* group, char* label);
 void ddpd_model_close(uint32_t model);
 
 /* `event` is a StepEvent of protocol/step_event.hpp. */
 void ddpd_model_note(uint32_t model, uint32_t event);
+
+/* Says whether a model without DDP is in its own step: from its forward pass to the end of its
+ * optimizer's. Only then is a wait for Source::kModel counted as that, and otherwise as kScript. */
+void ddpd_set_in_step(int is_in_step);
+
+/* Enclose an Activity of protocol/progress.hpp, on one thread. They may nest. */
+void ddpd_activity_begin(uint32_t activity);
+void ddpd_activity_end(void);
+
+/* Reports a batch. Its samples count at the next backward pass, unless another loader has given a
+ * batch since, as after an evaluation. */
+void ddpd_note_batch(uint64_t loader, uint64_t samples);
 
 /* Call it before a hook, and ddpd_wait_end() after: the hook's call counts as a wait. Returns the
  * bucket's number. */
@@ -56,9 +69,40 @@ void ddpd_check_hardware_queue(void);
 void ddpd_wait_begin(uint32_t source, uint32_t model);
 void ddpd_wait_end(void);
 
-/* Starts the thread that shows the daemon that this process is not frozen. The first model or wait
- * starts it too. */
+struct ddpd_collective_info {
+  uint32_t op; /* an Op of protocol/collectives.hpp */
+  const char* backend;
+  const char* group_name; /* the same on all its ranks, and different for each group */
+  const char* group_label;
+  int rank; /* within the group */
+  int size;
+  int peer; /* of a send or a receive; -1 for any */
+  uint64_t bytes;
+  int is_on_device;
+};
+
+/* Gives a collective its place in its group's sequence, and measures nothing. It is for those of a
+ * DDP hook, which are measured as buckets. */
+void ddpd_collective_count(const struct ddpd_collective_info* info);
+
+/* Call it before launching a collective. Returns a handle, or null without a daemon. */
+void* ddpd_collective_open(const struct ddpd_collective_info* info);
+void ddpd_collective_close(void* collective);
+
+/* Enclose, on one thread, a call that may block it or its stream: a wait for the collective, and on
+ * a device also its launch. `is_complete` says that the collective is done at that point. */
+void ddpd_collective_enter(void* collective, int is_training_thread);
+void ddpd_collective_leave(void* collective, int is_complete);
+
+/* Says that a collective on the CPU has just completed. Only the first such report counts. */
+void ddpd_collective_complete(void* collective);
+
+/* Starts the thread that shows the daemon that this process is not frozen, and reports its memory
+ * and CPU time. The first model or wait starts it too. */
 void ddpd_start_heartbeat(void);
+
+/* Call it when a process becomes a rank. If that is a fork, its threads are started anew. */
+void ddpd_start_rank(void);
 
 /* Blocks until the daemon asks for this process's stacks. The caller must then acknowledge with
  * ddpd_take_stack_request() within a second. Otherwise the heartbeat thread raises `signal`, unless

@@ -1,17 +1,18 @@
-// The heartbeat thread. It shows the daemon that this process runs, and receives its requests for
-// stacks.
+// The heartbeat thread. It shows the daemon that this process runs, reports its memory and CPU
+// time, and receives the requests for stacks.
 #include "metrics/meter/heartbeat.hpp"
 
 #include <semaphore.h>
 
 #include <algorithm>
 #include <csignal>
+#include <fstream>
 #include <thread>
 #include <utility>
 
 #include "metrics/meter/abi.h"
 #include "metrics/meter/event_reader.hpp"
-#include "metrics/record/abi.h"
+#include "metrics/meter/process.hpp"
 #include "protocol/progress.hpp"
 
 namespace ddpd::meter {
@@ -19,6 +20,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kHeartbeatInterval{100};
 constexpr int kBeatsToAnswer = 10;
+constexpr uint64_t kBeatsPerUsage = 10;
 
 struct StackRequests {
   StackRequests() { ::sem_init(&wanted, 0, 0); }
@@ -52,10 +54,22 @@ void raise_here(int signal) {
   ::pthread_sigmask(SIG_BLOCK, &only, nullptr);
 }
 
+void report_usage() {
+  static std::atomic<uint64_t> reported_ns = 0;
+  timespec used{};
+  ::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+  const uint64_t used_ns = (used.tv_sec * 1'000'000'000) + used.tv_nsec;
+  Series(Family::kCpuTime, {}).add(since(reported_ns.exchange(used_ns), used_ns));
+  int64_t total_pages = 0;
+  int64_t resident_pages = 0;
+  if (std::ifstream("/proc/self/statm") >> total_pages >> resident_pages)
+    Series(Family::kResidentMemory, {}).set(static_cast<double>(resident_pages * ::getpagesize()));
+}
+
 [[noreturn]] void beat(region::Progress& progress) {
   uint32_t seen = progress.stacks_wanted;
   for (int beats_left = 0;; std::this_thread::sleep_for(kHeartbeatInterval)) {
-    ++progress.beats;
+    if (progress.beats++ % kBeatsPerUsage == 0) report_usage();
     watch_event_reader();
     if (const uint32_t wanted = progress.stacks_wanted; wanted != seen) {
       seen = wanted;
@@ -93,10 +107,19 @@ bool run_in_background(const char* name, std::function<void()> work) {
 // It does not start when the library is loaded, or a DataLoader's process would send heartbeats for
 // a rank that is frozen.
 void ddpd_start_heartbeat() {
-  static std::atomic_flag has_begun;
+  std::atomic<bool>& has_begun = ddpd::meter::process().has_heartbeat;
   auto* progress = static_cast<ddpd::region::Progress*>(ddpd_progress());
-  if (progress != nullptr && !has_begun.test_and_set())
-    ddpd::meter::run_in_background("ddpd-heartbeat", [progress] { ddpd::meter::beat(*progress); });
+  if (progress == nullptr || has_begun || has_begun.exchange(true)) return;
+  ddpd::meter::run_in_background("ddpd-heartbeat", [progress] { ddpd::meter::beat(*progress); });
+}
+
+void ddpd_start_rank() {
+  ddpd::meter::Process& own = ddpd::meter::process();
+  if (own.owner != ::getpid()) {
+    own.owner = ::getpid();
+    own.has_heartbeat = false;
+  }
+  ddpd_start_heartbeat();
 }
 
 void ddpd_await_stack_request(int signal) {

@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "metrics/meter/collective_profiler.hpp"
 #include "metrics/meter/device_event_queue.hpp"
 #include "metrics/meter/hardware_queue_check.hpp"
 #include "metrics/meter/step_profiler.hpp"
@@ -19,11 +20,15 @@ struct Process {
   static constexpr int64_t kAnyStream = INT64_MIN;
 
   DeviceEventQueue events;
-  std::optional<StepProfiler> profiler;  // none without a daemon
+  // These two are none without a daemon.
+  std::optional<StepProfiler> profiler;
+  std::optional<CollectiveProfiler> collectives;
   std::map<std::string, int> names;
   pid_t owner = ::getpid();
   uint32_t models = 0;
   std::atomic<uint64_t> buckets = 0;
+  std::atomic<bool> is_in_step = false;
+  std::atomic<bool> has_heartbeat = false;
 
   // These matter only with a device.
   HostProgress host;
@@ -36,13 +41,38 @@ struct Process {
 inline Process& process() {
   static Process* const only = [] {
     auto* made = new Process;
-    if (auto* progress = static_cast<region::Progress*>(ddpd_progress()))
+    if (auto* progress = static_cast<region::Progress*>(ddpd_progress())) {
       made->profiler.emplace(*progress, job_variable(variable::kPerBucket).has_value());
+      made->collectives.emplace(progress->collectives);
+    }
     const auto unlock = [] { process().events.mutex().unlock(); };
     ::pthread_atfork([] { process().events.mutex().lock(); }, unlock, unlock);
     return made;
   }();
   return *only;
+}
+
+/// Posts action(profiler, time) to the event queue. Returns false if the action will never run.
+template <typename Action>
+bool post(Action action, DeviceEventQueue::Stream stream = DeviceEventQueue::kMainStream) {
+  Process& own = process();
+  return own.profiler &&
+         own.events.post(stream, [&profiler = *own.profiler, action = std::move(action)](
+                                     const EventTime& time) mutable { action(profiler, time); });
+}
+
+template <typename Change>
+void update_host_progress(const Change& change) {
+  if (!process().events.has_device()) return;
+  const std::scoped_lock lock(process().events.mutex());
+  change(process().host);
+}
+
+/// What happens on another stream, such as one that prefetches, does not hold the step up.
+inline bool is_on_models_stream() {
+  const Process& own = process();
+  return own.models_stream == Process::kAnyStream ||
+         own.events.current_stream() == own.models_stream.load();
 }
 
 }  // namespace ddpd::meter

@@ -27,9 +27,9 @@ region::StepPart host_part_before(StepEvent event) {
 
 // Slots are assigned in rotation, so a closed model keeps its slot until all others have been used.
 // A rank that has left its loop too early is then still seen to be behind.
-void StepProfiler::open(uint32_t number, std::string label, const std::string& group) {
-  const uint64_t key = digest_of(label, digest_of(group)) | 1U;
-  Model& model = models_[number] = {.label = std::move(label), .key = key};
+void StepProfiler::open(uint32_t number, std::string label, const char* group) {
+  const uint64_t key = digest_of(label, digest_of(group != nullptr ? group : "")) | 1U;
+  Model& model = models_[number] = {.label = std::move(label), .key = key, .is_ddp = group != nullptr};
   for (size_t tries = 0;
        tries < region::kMaxModelSlots && model.model_slot == region::kMaxModelSlots; ++tries) {
     const size_t model_slot = slots_used_++ % region::kMaxModelSlots;
@@ -54,20 +54,20 @@ void StepProfiler::note(uint32_t number, StepEvent event, const EventTime& time)
   if (event != StepEvent::kStepEnds) launches_.end_interval(host_part_before(event), time, waited_);
   switch (event) {
     case StepEvent::kForwardBegins:
-      model.forward_began = at - waited_;
+      model.forward_began = unclaimed(at);
       // The last backward pass may have ended in an exception.
       model.is_computed = false;
       stop_waiting_for_buckets(model);
       break;
     case StepEvent::kForwardEnds:
       end_phase(model, region::kForward, model.forward_began, at);
-      model.forward_ended = at - waited_;
+      model.forward_ended = unclaimed(at);
       break;
     case StepEvent::kBackwardBegins:
-      model.backward_began = at - waited_;
+      begin_backward(model, unclaimed(at));
       break;
     case StepEvent::kBackwardHasBegun:
-      model.backward_began = model.forward_ended;
+      begin_backward(model, model.forward_ended);
       break;
     case StepEvent::kBackwardComputed:
       model.is_computed = true;
@@ -92,6 +92,42 @@ void StepProfiler::note(uint32_t number, StepEvent event, const EventTime& time)
   }
 }
 
+void StepProfiler::begin_backward(Model& model, uint64_t began) {
+  model.backward_began = began;
+  if (samples_fetched_ == 0) return;
+  step_[region::kSamples] += samples_fetched_;
+  Series(Family::kSamples, {}).add(std::exchange(samples_fetched_, 0));
+}
+
+void StepProfiler::note_batch(uint64_t loader, uint64_t samples) {
+  if (loader != loader_) samples_fetched_ = 0;
+  loader_ = loader;
+  samples_fetched_ += samples;
+}
+
+void StepProfiler::begin_activity(region::Activity activity, uint64_t at) {
+  const bool is_waiting = wait_depth_ > 0 || model_awaiting_buckets() != nullptr;
+  activities_.push_back({activity, is_waiting ? std::nullopt : std::optional(unclaimed(at))});
+}
+
+void StepProfiler::end_activity(uint64_t at) {
+  if (activities_.empty()) return;
+  const auto [activity, began] = activities_.back();
+  activities_.pop_back();
+  if (!began) return;
+  const uint64_t length = since(*began, unclaimed(at));
+  in_activities_ += length;
+  step_[region::part_of(activity)] += length;
+  Series(Family::kStepPart, {region::kActivityNames[static_cast<size_t>(activity)]}).add(length);
+}
+
+const StepProfiler::Model* StepProfiler::model_awaiting_buckets() const {
+  for (const auto& [number, model] : models_) {
+    if (model.idle_since) return &model;
+  }
+  return nullptr;
+}
+
 void StepProfiler::stop_waiting_for_buckets(Model& model) {
   if (!model.idle_since) return;
   model.idle_since.reset();
@@ -101,10 +137,10 @@ void StepProfiler::stop_waiting_for_buckets(Model& model) {
 // A wait on another thread is subtracted in one piece, and may have begun before the phase.
 void StepProfiler::end_phase(const Model& model, region::StepPart phase, uint64_t began,
                              uint64_t at) {
-  const uint64_t length = since(began, at - waited_);
+  const uint64_t length = since(began, unclaimed(at));
   // One backward pass may run through several models.
-  step_[phase] += since(std::max(began, phases_counted_until_), at - waited_);
-  phases_counted_until_ = at - waited_;
+  step_[phase] += since(std::max(began, phases_counted_until_), unclaimed(at));
+  phases_counted_until_ = unclaimed(at);
   Series(Family::kPhaseDuration,
          {model.label.c_str(), phase == region::kForward ? "forward" : "backward"})
       .observe(length);
@@ -208,6 +244,11 @@ void StepProfiler::begin_wait(Source source, uint32_t number, const EventTime& t
   if (wait_depth_++ > 0) return;
   outermost_ = {.model_slot = slot_of(number), .source = source};
   wait_began_ = time;
+  // The reducer also waits for a collective of its own there, to find the unused parameters.
+  if (const Model* model = model_awaiting_buckets(); model != nullptr && source >= Source::kModel) {
+    outermost_ = {.model_slot = model->model_slot, .source = Source::kGradients};
+    wait_began_.at = model->idle_since.value_or(time.at);
+  }
   publish_wait();
 }
 
@@ -229,7 +270,9 @@ void StepProfiler::count_wait(Source source, uint64_t from, uint64_t to) {
 }
 
 uint16_t StepProfiler::slot_of(uint32_t number) const {
-  return models_.contains(number) ? models_.at(number).model_slot : region::kMaxModelSlots;
+  const auto found = models_.find(number);
+  return found != models_.end() && found->second.is_ddp ? found->second.model_slot
+                                                        : region::kMaxModelSlots;
 }
 
 void StepProfiler::publish(const HostProgress* host) {
@@ -243,7 +286,7 @@ void StepProfiler::publish(const HostProgress* host) {
     const region::StepPosition position =
         has_position ? host->positions.at(number) : model.position;
     publish_position(model, position);
-    if (position == model.position) continue;
+    if (position == model.position || !model.is_ddp) continue;
     presumed.source = Source::kGradients;
     presumed.model_slot = model.model_slot;
   }
@@ -260,10 +303,8 @@ void StepProfiler::publish_position(const Model& model, region::StepPosition pos
 
 void StepProfiler::publish_wait() {
   region::Wait wait = wait_depth_ > 0 ? outermost_ : region::Wait{};
-  for (const auto& [number, model] : models_) {
-    if (wait.source == Source::kNone && model.idle_since)
-      wait = {.model_slot = model.model_slot, .source = Source::kGradients};
-  }
+  if (const Model* model = model_awaiting_buckets(); model != nullptr && wait_depth_ == 0)
+    wait = {.model_slot = model->model_slot, .source = Source::kGradients};
   wait.serial = ++waits_;
   progress_.wait.store(wait, kRelaxed);
 }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "metrics/meter/host_progress.hpp"
 #include "metrics/meter/launch_profiler.hpp"
@@ -26,7 +27,8 @@ class StepProfiler {
   StepProfiler(region::Progress& progress, bool per_bucket)
       : progress_(progress), per_bucket_(per_bucket) {}
 
-  void open(uint32_t number, std::string label, const std::string& group);
+  /// `group` is null for a model without DDP.
+  void open(uint32_t number, std::string label, const char* group);
   void close(uint32_t number);
   void note(uint32_t number, StepEvent event, const EventTime& time);
 
@@ -38,16 +40,23 @@ class StepProfiler {
   void begin_wait(region::Source source, uint32_t number, const EventTime& time);
   void end_wait(const EventTime& time);
 
+  /// An activity's time leaves out the waits and activities within it, and is left out of forward
+  /// and backward. An activity within a wait counts as that wait.
+  void begin_activity(region::Activity activity, uint64_t at);
+  void end_activity(uint64_t at);
+  void note_batch(uint64_t loader, uint64_t samples);
+
   /// Publishes the progress again. With `host`, whose device cannot be read, it publishes the
   /// host's positions, and presumes that the device waits in a collective that it is not known to
   /// have finished.
   void publish(const HostProgress* host);
 
  private:
-  // The times of phases exclude waits: they are `at` minus waited_.
+  // The times of phases are those of unclaimed().
   struct Model {
     std::string label;
     uint64_t key = 0;
+    bool is_ddp = true;
     uint16_t model_slot = region::kMaxModelSlots;
     region::StepPosition position;
     uint64_t forward_began = 0;
@@ -71,6 +80,15 @@ class StepProfiler {
     BucketOutcome outcome;
   };
 
+  struct OpenActivity {
+    region::Activity activity;
+    std::optional<uint64_t> began;  // none within a wait
+  };
+
+  // A clock that stands still during waits and activities.
+  uint64_t unclaimed(uint64_t at) const { return at - waited_ - in_activities_; }
+  const Model* model_awaiting_buckets() const;
+  void begin_backward(Model& model, uint64_t began);
   void stop_waiting_for_buckets(Model& model);
   void end_phase(const Model& model, region::StepPart phase, uint64_t began, uint64_t at);
   void end_step(Model& model, uint64_t at);
@@ -94,6 +112,11 @@ class StepProfiler {
   uint32_t waits_ = 0;
   uint64_t counted_until_ = 0;
   uint64_t waited_ = 0;
+
+  std::vector<OpenActivity> activities_;
+  uint64_t in_activities_ = 0;
+  uint64_t loader_ = 0;
+  uint64_t samples_fetched_ = 0;  // from that loader, since the last backward pass
 
   LaunchProfiler launches_;
   LaunchProfiler::Step step_{};

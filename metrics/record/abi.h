@@ -30,6 +30,13 @@ void ddpd_note_failure(void);
 /* Takes a Milestone of region.hpp. */
 void ddpd_note_milestone(uint32_t milestone);
 
+/* The number of workers that ddpd has started for the job, or 0 without a daemon. */
+int ddpd_job_world_size(void);
+
+/* Moves this process to a region of its own, as a rank that its worker has started. If it cannot,
+ * it warns, and from then on this process records nothing. */
+void ddpd_become_spawned_rank(int rank);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -58,7 +58,7 @@ void region(std::string_view input) {
   std::array<Region*, 2> memories{};
   std::array trackers{RankProgressTracker({false, 0}), RankProgressTracker({false, 1})};
   const auto start = [&](size_t worker) {
-    auto reader = std::make_unique<RegionReader>();
+    auto reader = std::make_unique<WorkerRegions>();
     memories[worker] = static_cast<Region*>(reader->memory().data());
     metrics.set_region(worker, std::move(reader));
   };

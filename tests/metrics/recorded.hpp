@@ -19,7 +19,7 @@ class Recorder : public testing::Test {
 
   void start_attempt() {
     detach();
-    auto region = std::make_unique<RegionReader>();
+    auto region = std::make_unique<WorkerRegions>();
     recorder::attached =
         static_cast<region::Region*>(::mmap(nullptr, sizeof(region::Region), PROT_READ | PROT_WRITE,
                                             MAP_SHARED, region->memory().fd(), 0));

@@ -12,6 +12,7 @@
 #include "common/unique_fd.hpp"
 #include "common/warn.hpp"
 #include "protocol/variables.hpp"
+#include "worker/attach/collective_observer.hpp"
 #include "worker/bootstrap/placement.hpp"
 #include "worker/bootstrap/store_host.hpp"
 
@@ -129,6 +130,9 @@ c10::Device local_device() {
 
 GroupPtr default_group() { return the_group(); }
 
-void set_default_group(GroupPtr group) { the_group() = std::move(group); }
+void set_default_group(GroupPtr group) {
+  the_group() = std::move(group);
+  observe_collectives();
+}
 
 }  // namespace ddpd

@@ -1,7 +1,9 @@
-// The Python module ddpd._native, which installs a DdpAdapter on the reducer of a Python model.
+// The Python module ddpd._native, which installs a DdpAdapter on the reducer of a Python model, and
+// the observer of collectives.
 #include <torch/csrc/utils/pybind.h>
 
 #include "comm/compat/reducer.hpp"
+#include "worker/attach/collective_observer.hpp"
 #include "worker/attach/ddp_adapter.hpp"
 #include "worker/runtime/device_timing.hpp"
 
@@ -86,6 +88,10 @@ PYBIND11_MODULE(_native, module) {
         if (DdpAdapter* adapter = adapter_of(reducer)) adapter->leave_old_group();
       },
       without_gil);
+  module.def("observe_collectives", observe_collectives);
+  module.def("note_training_thread", note_training_thread);
+  module.def("begin_coalescing", begin_coalescing);
+  module.def("end_coalescing", end_coalescing, without_gil);
   module.def("adopt", adopt);
   module.def("support_switching", support_switching);
 }

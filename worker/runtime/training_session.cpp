@@ -1,5 +1,7 @@
 #include "worker/runtime/training_session.hpp"
 
+#include <c10/util/ScopeExit.h>
+
 #include "comm/compat/autograd.hpp"
 #include "common/warn.hpp"
 #include "metrics/meter/waiting.hpp"
@@ -7,6 +9,8 @@
 
 namespace ddpd {
 namespace {
+
+thread_local bool is_reducing = false;
 
 // The result connects to the store when it is first called, which in most jobs is never.
 switching::CompareSet compare_set_of(const StorePtr& shared, uint32_t model) {
@@ -112,6 +116,7 @@ FuturePtr TrainingSession::reduce(ReduceRequest request, const BucketParameters&
   const Bucket bucket{std::move(request), communicator_, parameters, step_, buckets_.size() - 1};
   FuturePtr future;
   try {
+    const auto reset = c10::make_scope_exit([was = std::exchange(is_reducing, true)] { is_reducing = was; });
     future = hook_->reduce(bucket);
   } catch (...) {
     pending->complete(/*failed=*/true);
@@ -124,6 +129,8 @@ FuturePtr TrainingSession::reduce(ReduceRequest request, const BucketParameters&
   ddpd_wait_end();
   return future;
 }
+
+bool TrainingSession::is_in_hook() { return is_reducing; }
 
 at::Tensor TrainingSession::take_result(const c10::IValue& value) {
   if (untaken_results() == 0) return hook_->result_of(value);

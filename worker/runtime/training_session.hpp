@@ -25,9 +25,8 @@ enum class HookOrigin {
 ///   session.end_step();                                       // or abandon_step()
 ///
 /// worker/attach/ddp_adapter.hpp does that from DDP's reducer. An adapter for a framework that does
-/// its own communication, such as FSDP2, or one that only sees optimizer steps, calls begin_step()
-/// and end_step() alone, and still gets step times, progress and switches. Any adapter may also
-/// report forward passes to phases(), and wrap its collectives in a Waiting.
+/// its own communication may call begin_step() and end_step() alone, and still gets step times,
+/// progress and switches. Any adapter may also report forward passes to phases().
 class TrainingSession {
  public:
   /// Makes the job's `python` hook, and passes it to offer().
@@ -54,6 +53,9 @@ class TrainingSession {
 
   /// Hands a bucket to the active hook, and times it. The session supplies the request's `stats`.
   FuturePtr reduce(ReduceRequest request, const BucketParameters& parameters);
+
+  /// Whether this thread is in a call of reduce().
+  static bool is_in_hook();
 
   /// The number of this step's buckets whose result has not been taken.
   size_t untaken_results() const { return buckets_.size() - taken_; }

@@ -1,34 +1,21 @@
-"""Patches DistributedDataParallel, so that each model gets ddpd's hook and its phases are timed.
-
-Nothing is stored on a model, so copying and pickling it work as they do without ddpd.
-"""
+"""Applies all of ddpd's patches to torch. Each does nothing until the process becomes a rank."""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-import inspect
-import itertools
 import sys
-import weakref
-from collections.abc import Callable
 from types import ModuleType, TracebackType
-from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
 
-from ddpd import _hooks, _meter, _recorder, _remedies, _stacks, _store_connect, _wait_timing
-from ddpd._protocol import Milestone, Source
+from ddpd import (_activities, _data_loader, _ddp, _device, _fsdp, _groups, _hooks, _lightning, _pipeline, _rank, _recorder, _reduce_scatter, _remedies, _steps, _store_connect, _threads, _wait_timing)
+from ddpd._patching import hide_from_dynamo
+from ddpd._protocol import Milestone
 
-if TYPE_CHECKING:
-    from ddpd._model_hook import ModelHook
-
-_model_hooks: dict[int, ModelHook] = {}  # by id() of the model
-_in_forward: list[Callable[..., Any]] = []  # functions still to be hidden from torch.compile
+_CALLED_IN_A_STEP = (_activities, _data_loader, _ddp, _device, _fsdp, _groups, _pipeline, _recorder, _reduce_scatter, _steps, _threads, _wait_timing)
 
 
-def patch(module: ModuleType) -> None:
+def patch(ddp_module: ModuleType) -> None:
     """Called when torch, which is still being imported, has loaded DDP's module."""
     _recorder.note_milestone(Milestone.TORCH_IMPORTED)
     _announce_uncaught_exceptions()
@@ -37,27 +24,16 @@ def patch(module: ModuleType) -> None:
     if [int(part) for part in torch.__version__.split(".")[:2]] < [2, 3]:
         _hooks.run_unattached(f"torch {torch.__version__} is older than 2.3")
         return
-    _store_connect.patch()
-    ddp = module.DistributedDataParallel
-    try:
-        wrappers: dict[str, Callable[..., Any]] = {
-            "_ddp_init_helper": _after_new_reducer(ddp._ddp_init_helper),
-            "_pre_forward": _before_forward(ddp._pre_forward),
-            "_post_forward": _after_forward(ddp._post_forward),
-            "_sync_buffers": _around_buffer_broadcast(ddp._sync_buffers),
-            "_delayed_all_reduce_hook": _delayed_all_reduce_with_wait,
-        }
-        _hooks.patch_reducer()
-    except AttributeError as error:
-        _hooks.run_unattached(
-            f"torch {torch.__version__} has a DDP that ddpd does not know: {error}"
-        )
-        return
-    for name, wrapper in wrappers.items():
-        setattr(ddp, name, functools.wraps(getattr(ddp, name))(wrapper))
-    _wait_timing.patch(module)
-    _in_forward.extend(wrappers.values())
-    _hooks.intercept_registration()
+    if _recorder.job_world_size() == 1:
+        _lightning.patch()
+    else:
+        _store_connect.patch()
+    _ddp.patch(ddp_module)
+    for module in (_rank, _activities, _data_loader, _fsdp, _pipeline):
+        module.patch()
+    # As torch.compile skips the functions that these wrap.
+    for module in _CALLED_IN_A_STEP:
+        hide_from_dynamo(module.__name__)
 
 
 def _announce_uncaught_exceptions() -> None:
@@ -76,110 +52,3 @@ def _announce_uncaught_exceptions() -> None:
         _remedies.print_remedy(error)
 
     sys.excepthook = announce
-
-
-def _hide_from_dynamo() -> None:
-    """Makes torch.compile skip ddpd's wrappers, as it skips the DDP methods that they wrap."""
-    from torch._dynamo.eval_frame import skip_code
-
-    fallback = sys.modules.get("ddpd._fallback_hook")
-    if fallback is not None:
-        _in_forward.extend(filter(inspect.isfunction, vars(fallback.FallbackHook).values()))
-    helpers = (_tensors_in, _wait_timing.note_training_thread)
-    for function in (*_in_forward, *_wait_timing.wrappers, *helpers):
-        skip_code(function.__code__)
-    _in_forward.clear()
-
-
-def _after_new_reducer(original: Callable[..., None]) -> Callable[..., None]:
-    """Wraps the method that makes a reducer, which both construction and unpickling call."""
-
-    def wrapper(self: Any, *args: Any, **kwargs: Any) -> None:
-        original(self, *args, **kwargs)
-        hook = _hooks.attach(self)
-        if hook is not None:
-            _hide_from_dynamo()
-            _stacks.serve()
-            _model_hooks[id(self)] = hook
-            weakref.finalize(self, _model_hooks.pop, id(self), None)
-
-    return wrapper
-
-
-def _before_forward(original: Callable[..., Any]) -> Callable[..., Any]:
-    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or id(self) not in _model_hooks:
-            return original(self, *args, **kwargs)
-        hook = _model_hooks[id(self)]
-        _wait_timing.note_training_thread()
-        # After the first step DDP agrees on new buckets here, by a broadcast.
-        may_wait = not self._has_rebuilt_buckets and torch.is_grad_enabled()
-        may_wait = may_wait and (self.static_graph or not self.find_unused_parameters)
-        if may_wait:
-            _meter.wait_begin(Source.BUFFERS, hook.number)
-        try:
-            inputs = original(self, *args, **kwargs)
-        finally:
-            if may_wait:
-                _meter.wait_end()
-        hook.await_abandoned_step(self.reducer)
-        hook.forward_started()
-        return inputs
-
-    return wrapper
-
-
-def _tensors_in(output: object, depth: int = 3) -> list[torch.Tensor]:
-    """Finds the tensors near the top of a nested output.
-
-    A backward pass that starts from any other tensor is timed from the end of forward.
-    """
-    if isinstance(output, torch.Tensor):
-        return [output]
-    if dataclasses.is_dataclass(output) and not isinstance(output, dict):
-        output = getattr(output, "__dict__", None)
-    if depth == 0 or not isinstance(output, (dict, list, tuple)):
-        return []
-    found = []
-    for item in itertools.islice(dict.values(output) if isinstance(output, dict) else output, 16):
-        found += _tensors_in(item, depth - 1)
-    return found
-
-
-def _after_forward(original: Callable[..., Any]) -> Callable[..., Any]:
-    def wrapper(self: Any, output: Any) -> Any:
-        output = original(self, output)
-        if (
-            not torch.compiler.is_compiling()
-            and id(self) in _model_hooks
-            and torch.is_grad_enabled()
-        ):
-            _model_hooks[id(self)].forward_ended(_tensors_in(output))
-        return output
-
-    return wrapper
-
-
-def _around_buffer_broadcast(original: Callable[..., Any]) -> Callable[..., Any]:
-    def wrapper(self: Any) -> Any:
-        if torch.compiler.is_compiling() or id(self) not in _model_hooks:
-            return original(self)
-        _meter.wait_begin(Source.BUFFERS, _model_hooks[id(self)].number)
-        try:
-            return original(self)
-        finally:
-            _meter.wait_end()
-
-    return wrapper
-
-
-def _delayed_all_reduce_with_wait(self: Any, grad: torch.Tensor) -> torch.Tensor:
-    """Averages the gradients of delay_all_reduce_named_params, and ends backward only after that.
-
-    DDP's own version never waits for this allreduce. That is usually harmless, since the buckets
-    queue behind it in the same group. They do not under a hook that has its own transport.
-    """
-    self._delay_grad_buffer.div_(self.process_group.size())
-    work = self.process_group.allreduce([self._delay_grad_buffer])
-    torch.autograd.Variable._execution_engine.queue_callback(work.wait)
-    return grad

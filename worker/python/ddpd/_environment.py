@@ -22,3 +22,7 @@ def job_variables() -> Mapping[str, str]:
     with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
         entries = os.fsdecode(file.read()).split("\0")
     return dict(entry.split("=", 1) for entry in entries if "=" in entry) | dict(os.environ)
+
+
+def job_hook() -> str:
+    return job_variables().get(Variable.HOOK, "allreduce")

@@ -22,7 +22,9 @@ from torch._C._distributed_c10d import GradBucket, Reducer
 from ddpd import _meter, _sparse_sum
 from ddpd._device_buckets import DeviceBuckets
 from ddpd._environment import job_variables
+from ddpd._groups import backend_name
 from ddpd._model_hook import CommHook, Origin
+from ddpd._patching import hide_from_dynamo
 from ddpd._protocol import LABEL_BYTES, Source, StepEvent, Variable
 from ddpd._recorder import warn_once
 
@@ -146,7 +148,7 @@ class FallbackHook:
         size = sum(part.nbytes for part in parts)
         op, sent = f"custom_{layout}", -1
         if self._offered is None:
-            op, sent = f"{self._backend_for(tensor.device)}_{layout}_allreduce", size
+            op, sent = f"{backend_name(self._group, tensor.device)}_{layout}_allreduce", size
         self._has_buckets, self._has_last_bucket = True, bucket.is_last()
         number = _meter.bucket_begin(self.number, self.name.encode(), size)
         complete = functools.partial(_meter.bucket_complete, number, op.encode(), sent, False)
@@ -172,10 +174,6 @@ class FallbackHook:
         report = functools.partial(complete, False)
         return self._on_device.watch(future, report, may_defer, bucket.is_last())
 
-    def _backend_for(self, device: torch.device) -> str:
-        name = str(self._group._get_backend(device).name())
-        return "nccl" if name.startswith("nccl") else name
-
     def _average(self, tensor: torch.Tensor) -> Any:
         counted = _counts_of_active_ranks.get(self._reducer_id)
         if counted is not None:
@@ -189,7 +187,7 @@ class FallbackHook:
                 return self._group.allreduce([tensor.mul_(scale)]).get_future()
         if scale != 1:
             tensor.mul_(scale)
-        if tensor.is_sparse and tensor.is_cpu and self._backend_for(tensor.device) == "gloo":
+        if tensor.is_sparse and tensor.is_cpu and backend_name(self._group, tensor.device) == "gloo":
             _sparse_sum.sum_in_place(tensor, self._group)
             done: torch.futures.Future[torch.Tensor] = torch.futures.Future()
             done.set_result(tensor)
@@ -240,6 +238,7 @@ def _completed(complete: Callable[[bool], None], future: Any) -> torch.Tensor:
 @functools.cache
 def _prepare_process() -> None:
     """Intercepts the number of ranks still active under join(), which DDP may divide by."""
+    hide_from_dynamo(__name__)
     original = Reducer._set_forward_pass_work_handle
 
     def note_count(reducer: Reducer, work: Any, divides_by_all: bool) -> None:

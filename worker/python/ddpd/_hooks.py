@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
 
-from ddpd import _meter, _native_loader, _recorder, _wait_timing
-from ddpd._environment import job_variables
+from ddpd import _device, _extension, _native_loader, _recorder
+from ddpd._environment import job_hook, job_variables
 from ddpd._protocol import Milestone, Variable
 
 if TYPE_CHECKING:
-    import torch
     from torch._C._distributed_c10d import BuiltinCommHookType, Reducer
 
     from ddpd._model_hook import CommHook, ModelHook, Origin
@@ -47,15 +46,14 @@ def attach(model: Any) -> ModelHook | None:
     if "_comm_hooks" in vars(model):
         name += "_copy"
     device = next((p.device for p in model.module.parameters() if p.requires_grad), model.device)
-    if device.type != "cpu":
-        _time_on(device)
+    _device.use(device)
 
     hook = _model_hooks[id(reducer)] = _install(reducer, name, model.process_group)
     _groups[id(reducer)] = model.process_group
     for table in (_model_hooks, _groups, _prepared):
         weakref.finalize(reducer, table.pop, id(reducer), None)
 
-    if _job_hook() == "python":
+    if job_hook() == "python":
         _offer_python_hook(reducer, _job_hook_options())
     return hook
 
@@ -116,18 +114,9 @@ def intercept_registration() -> None:
 def run_unattached(reason: str) -> None:
     """Lets plain DDP run. That replaces only allreduce, so under any other hook it raises."""
     _recorder.note_milestone(Milestone.NOT_ATTACHED)
-    if _job_hook() != "allreduce":
-        raise RuntimeError(f"ddpd: cannot apply hook {_job_hook()}: {reason}")
+    if job_hook() != "allreduce":
+        raise RuntimeError(f"ddpd: cannot apply hook {job_hook()}: {reason}")
     _recorder.warn_once(f"DDP reduces the gradients itself, and they are not timed: {reason}")
-
-
-def _time_on(device: torch.device) -> None:
-    if native := _native():
-        native.time_on(device)
-    else:
-        _meter.use_device(device.type.encode(), device.index or 0, None)
-    _meter.release_gil_in_events()
-    _wait_timing.patch_launches()
 
 
 def _install(reducer: Reducer, name: str, group: dist.ProcessGroup) -> ModelHook:
@@ -142,8 +131,8 @@ def _install(reducer: Reducer, name: str, group: dist.ProcessGroup) -> ModelHook
 
     _recorder.note_milestone(Milestone.PYTHON_FALLBACK)
     advice = _native_loader.advice()
-    if _job_hook() not in ("allreduce", "python"):
-        raise RuntimeError(f"ddpd: cannot apply hook {_job_hook()}: {advice}")
+    if job_hook() not in ("allreduce", "python"):
+        raise RuntimeError(f"ddpd: cannot apply hook {job_hook()}: {advice}")
     if _job_hook_options().get("transport") == "shm":
         raise RuntimeError(f"ddpd: cannot use transport shm: {advice}")
     if job_variables().get("RANK", "0") == "0":
@@ -153,17 +142,9 @@ def _install(reducer: Reducer, name: str, group: dist.ProcessGroup) -> ModelHook
 
 @functools.cache
 def _native() -> ModuleType | None:
-    folder = _native_loader.find(job_variables())
-    if folder is None:
-        return None
-    try:
-        native = _native_loader.load(folder)
-    except ImportError as error:
-        _recorder.warn_once(
-            f"the hooks in {folder} do not load; delete them to build anew: {error}"
-        )
-        return None
-    native.support_switching(_prepare_python_hooks, _offer_python_hook)
+    native = _extension.native()
+    if native is not None:
+        native.support_switching(_prepare_python_hooks, _offer_python_hook)
     return native
 
 
@@ -203,10 +184,6 @@ def _offer_python_hook(reducer: Reducer, options: dict[str, str]) -> None:
     if prepared is None or prepared[0] != options:
         prepared = (options, *configured_hook(options, _groups[id(reducer)]))
     _model_hooks[id(reducer)].offer(reducer, "JOB", "python", *prepared[1:])
-
-
-def _job_hook() -> str:
-    return job_variables().get(Variable.HOOK, "allreduce")
 
 
 def _job_hook_options() -> dict[str, str]:

@@ -15,6 +15,7 @@ for _library in (_with_gil, _without_gil):
     _library.ddpd_bucket_begin.argtypes = [c_uint32, c_char_p, c_uint64]
     _library.ddpd_bucket_begin.restype = c_uint64
     _library.ddpd_bucket_complete.argtypes = [c_uint64, c_char_p, c_int64, c_int, c_int]
+_with_gil.ddpd_note_batch.argtypes = [c_uint64, c_uint64]
 
 model_open = _with_gil.ddpd_model_open
 model_close = _with_gil.ddpd_model_close
@@ -23,6 +24,11 @@ bucket_begin = _with_gil.ddpd_bucket_begin
 bucket_complete = _with_gil.ddpd_bucket_complete
 wait_begin = _with_gil.ddpd_wait_begin
 wait_end = _with_gil.ddpd_wait_end
+activity_begin = _with_gil.ddpd_activity_begin
+activity_end = _with_gil.ddpd_activity_end
+note_batch = _with_gil.ddpd_note_batch
+set_in_step = _with_gil.ddpd_set_in_step
+start_rank = _with_gil.ddpd_start_rank
 take_stack_request = _with_gil.ddpd_take_stack_request
 
 use_device = _without_gil.ddpd_use_device
@@ -35,5 +41,6 @@ await_stack_request = _without_gil.ddpd_await_stack_request
 
 def release_gil_in_events() -> None:
     """For a process with a device, where each event calls a driver that may block."""
-    for name in ("model_note", "bucket_begin", "bucket_complete", "wait_begin", "wait_end"):
+    events = ("model_note", "bucket_begin", "bucket_complete", "wait_begin", "wait_end")
+    for name in (*events, "activity_begin", "activity_end"):
         globals()[name] = getattr(_without_gil, f"ddpd_{name}")

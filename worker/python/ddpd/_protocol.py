@@ -16,6 +16,7 @@ class Milestone:
     PYTHON_FALLBACK = 16
     TIMES_DEVICE = 32
     TIMES_LAUNCHES = 64
+    TRAINS_WITHOUT_DDP = 128
 
 
 class Source:
@@ -24,7 +25,47 @@ class Source:
     NONE = 0
     GRADIENTS = 1
     BUFFERS = 2
-    SCRIPT = 3
+    MODEL = 3
+    SCRIPT = 4
+
+
+class Activity:
+    """See protocol/progress.hpp."""
+
+    DATA = 0
+    OPTIMIZER = 1
+    GC = 2
+    CHECKPOINT = 3
+
+
+class Family:
+    """See protocol/metric_families.hpp."""
+
+    HOOK_DURATION = 0
+    HOOK_GRADIENT_BYTES = 1
+    HOOK_SENT_BYTES = 2
+    HOOK_ERRORS = 3
+    SPAN_DURATION = 4
+    STEP_DURATION = 5
+    PHASE_DURATION = 6
+    COMM_WAIT = 7
+    SPAN_MISUSE = 8
+    HOOK_SAVED_BYTES = 9
+    COMPRESSION_ACTIVE = 10
+    COMPRESSION_ERROR = 11
+    SERVER_LAST_ARRIVALS = 12
+    HOOK_BUSY = 13
+    BUCKET_DURATION = 14
+    COLLECTIVE_DURATION = 15
+    COLLECTIVE_BYTES = 16
+    COLLECTIVE_WAIT = 17
+    STEP_PART = 18
+    SAMPLES = 19
+    RESIDENT_MEMORY = 20
+    DEVICE_MEMORY = 21
+    CPU_TIME = 22
+    WORKER_INFO = 23
+    PIPELINE_STAGE = 24
 
 
 class StepEvent:

@@ -6,7 +6,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable
-from ctypes import c_char_p, c_size_t, c_uint32
+from ctypes import c_char_p, c_double, c_size_t, c_uint32, c_void_p
 
 from ddpd._environment import LIBRARY_FOLDER
 
@@ -15,6 +15,11 @@ _library = ctypes.PyDLL(os.path.join(LIBRARY_FOLDER, "libddpd_record.so"))
 _library.ddpd_record_start.argtypes = [c_char_p, c_size_t] * 3
 _library.ddpd_record_end.argtypes = [c_char_p, c_size_t] * 2
 _library.ddpd_note_milestone.argtypes = [c_uint32]
+_library.ddpd_series_open.argtypes = [c_uint32, c_void_p, c_size_t]
+_library.ddpd_series_open.restype = c_void_p
+_library.ddpd_gauge_set.argtypes = [c_void_p, c_double]
+job_world_size: Callable[[], int] = _library.ddpd_job_world_size
+become_spawned_rank: Callable[[int], None] = _library.ddpd_become_spawned_rank
 _start = _library.ddpd_record_start
 _end = _library.ddpd_record_end
 _attached = bool(_library.ddpd_attached())
@@ -54,6 +59,12 @@ def record_end(type: str, key: object) -> None:
             end(kind, tag)
         else:
             _end(kind, len(kind), tag, len(tag))
+
+
+def set_gauge(family: int, value: float, *labels: str) -> None:
+    """Takes a _protocol.Family, and a value for each of its labels."""
+    values = (c_char_p * len(labels))(*map(_encode, labels))
+    _library.ddpd_gauge_set(_library.ddpd_series_open(family, values, len(labels)), value)
 
 
 def note_milestone(milestone: int) -> None:

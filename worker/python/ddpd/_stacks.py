@@ -10,7 +10,6 @@ from __future__ import annotations
 import _thread
 import contextlib
 import faulthandler
-import functools
 import os
 import signal
 import sys
@@ -22,11 +21,17 @@ from ddpd import _meter
 from ddpd._environment import job_variables
 from ddpd._protocol import Variable
 
+_path = job_variables().get(Variable.STACK_FILE, "")
 
-@functools.cache
+
+def name_file_for(rank: int) -> None:
+    global _path
+    _path = _path and os.path.join(os.path.dirname(_path), f"rank-{rank}.stack")
+
+
 def serve() -> None:
-    path = job_variables().get(Variable.STACK_FILE)
-    if path is None:
+    """Call it once in a process."""
+    if not _path:
         return
     number = signal.SIGRTMAX - 5
     if signal.getsignal(number) == signal.SIG_DFL:
@@ -35,18 +40,18 @@ def serve() -> None:
         number = 0
     # `threading` must not know this thread, or a script that joins all its threads would hang.
     with contextlib.suppress(RuntimeError):
-        _thread.start_new_thread(_answer, (path, number))
+        _thread.start_new_thread(_answer, (number,))
 
 
-def _answer(path: str, fallback_signal: int) -> None:
+def _answer(fallback_signal: int) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     while True:
         _meter.await_stack_request(fallback_signal)
         _meter.take_stack_request()
         with contextlib.suppress(Exception):
             text = _stacks()
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(path, "ab") as file:
+            os.makedirs(os.path.dirname(_path), exist_ok=True)
+            with open(_path, "ab") as file:
                 file.write(text.encode(errors="backslashreplace"))
 
 

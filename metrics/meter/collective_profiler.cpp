@@ -1,0 +1,94 @@
+#include "metrics/meter/collective_profiler.hpp"
+
+#include "common/digest.hpp"
+
+namespace ddpd::meter {
+namespace {
+
+constexpr size_t kMaxGroupLabels = 16;  // or groups that are made in a loop would use up the series
+
+void observe_if_whole(const CollectiveProfiler::Collective& collective) {
+  if (collective.duration && collective.began && collective.completed)
+    collective.duration->observe(since(*collective.began, *collective.completed));
+}
+
+}  // namespace
+
+// Slots are assigned in rotation. Where two groups share one, it shows the one that was used last.
+CollectiveProfiler::Group& CollectiveProfiler::group_of(const ddpd_collective_info& info) {
+  const uint64_t key = digest_of(info.group_name) | 1U;
+  const auto [found, is_new] = groups_.try_emplace(key);
+  Group& group = found->second;
+  if (is_new) {
+    if (labels_.size() < kMaxGroupLabels) labels_.insert(info.group_label);
+    group = {.key = key,
+             .slot = (groups_.size() - 1) % region::kMaxGroupSlots,
+             .label = labels_.contains(info.group_label) ? info.group_label : "more"};
+  }
+  // Names are used again after destroy_process_group().
+  group.rank = info.rank;
+  group.size = info.size;
+  return group;
+}
+
+CollectiveProfiler::Collective CollectiveProfiler::launch(const ddpd_collective_info& info,
+                                                          bool is_measured) {
+  Group& group = group_of(info);
+  const auto op = static_cast<region::Op>(info.op);
+  Collective collective{&group, op, info.peer, region::is_point_to_point(op) ? 0 : ++group.launched};
+  if (!is_measured) return collective;
+  const auto labels = {region::name_of(op), info.backend, group.label.c_str()};
+  collective.duration.emplace(Family::kCollectiveDuration, labels);
+  collective.wait.emplace(Family::kCollectiveWait, labels);
+  Series(Family::kCollectiveBytes, labels).add(info.bytes);
+  return collective;
+}
+
+void CollectiveProfiler::publish_start(const Collective& collective) {
+  constexpr auto kOrder = std::memory_order_release;
+  Group& group = *collective.group;
+  if (collective.sequence > group.started) {
+    group.started = collective.sequence;
+    group.last_ops = (group.last_ops << 8U) | static_cast<uint8_t>(collective.op);
+  }
+  region::GroupSlot& slot = shared_.group_slots[group.slot];
+  slot.rank.store(group.rank, kOrder);
+  slot.size.store(group.size, kOrder);
+  slot.last_ops.store(group.last_ops, kOrder);
+  slot.sequence.store(group.started, kOrder);
+  if (slot.group == group.key) return;
+  slot.label[group.label.copy(slot.label.data(), slot.label.size() - 1)] = '\0';
+  slot.group = group.key;
+}
+
+void CollectiveProfiler::begin(Collective& collective, uint64_t at) {
+  if (collective.began) return;
+  collective.began = at;
+  publish_start(collective);
+  observe_if_whole(collective);
+}
+
+void CollectiveProfiler::complete(Collective& collective, uint64_t at) {
+  if (collective.completed) return;
+  collective.completed = at;
+  observe_if_whole(collective);
+}
+
+void CollectiveProfiler::begin_wait(const Collective& collective, uint64_t at) {
+  constexpr auto kOrder = std::memory_order_release;
+  wait_ = collective.wait;
+  wait_began_ = at;
+  shared_.awaited.group.store(collective.group->key, kOrder);
+  shared_.awaited.sequence.store(collective.sequence, kOrder);
+  shared_.awaited.peer.store(collective.peer, kOrder);
+  shared_.awaited.op.store(collective.op, kOrder);
+}
+
+void CollectiveProfiler::end_wait(uint64_t at) {
+  if (!wait_) return;
+  wait_->add(since(wait_began_, at));
+  wait_.reset();
+  shared_.awaited.op.store(region::Op::kNone, std::memory_order_release);
+}
+
+}  // namespace ddpd::meter

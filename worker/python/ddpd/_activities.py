@@ -1,0 +1,142 @@
+"""Times the optimizer, Python's garbage collection and checkpoints. _data_loader.py times data."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import gc
+import sys
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from ddpd import _device, _meter, _threads
+from ddpd._patching import Function, breaks_graph, when_imported, wrap
+from ddpd._protocol import Activity
+from ddpd._steps import tracker
+
+_open_optimizers = 0  # one may step another, as ZeRO's does
+_is_collection_timed = False
+
+
+def patch() -> None:
+    when_imported("torch.optim.optimizer", _patch_optimizer)
+    when_imported("torch.serialization", _patch_save)
+    when_imported("torch.distributed.checkpoint.state_dict_saver", _patch_distributed_save)
+
+
+@functools.cache
+def time_garbage_collection() -> None:
+    gc.callbacks.append(_on_collection)
+    atexit.register(lambda: _on_collection in gc.callbacks and gc.callbacks.remove(_on_collection))
+
+
+def _on_collection(phase: str, info: dict[str, int]) -> None:
+    global _is_collection_timed
+    if phase == "start":
+        # The youngest generation is collected so often that a device's events would cost as much.
+        is_worth_it = info["generation"] > 0 or not _device.is_in_use()
+        _is_collection_timed = is_worth_it and _threads.is_training_thread()
+        if _is_collection_timed:
+            _meter.activity_begin(Activity.GC)
+    elif _is_collection_timed:
+        _is_collection_timed = False
+        _meter.activity_end()
+
+
+def _patch_optimizer(module: ModuleType) -> None:
+    """torch wraps the step() of every class of optimizer, when the first instance is made."""
+    add_hooks = module.Optimizer.profile_hook_step
+
+    def add_hooks_and_timing(step: Function) -> Any:
+        tracker.has_optimizer = True
+        return add_hooks(functools.wraps(step)(_timed_step(step)))
+
+    module.Optimizer.profile_hook_step = staticmethod(add_hooks_and_timing)
+
+
+def _timed_step(step: Function) -> Function:
+    def wrapper(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not _begin_optimizer():
+            return step(optimizer, *args, **kwargs)
+        if callable(kwargs.get("closure")):
+            kwargs["closure"] = _Closure(kwargs["closure"])
+        elif args and callable(args[0]):
+            args = (_Closure(args[0]), *args[1:])
+        try:
+            return step(optimizer, *args, **kwargs)
+        finally:
+            _end_optimizer()
+
+    return wrapper
+
+
+@breaks_graph  # torch's own wrapper of step() breaks the graph too
+def _begin_optimizer() -> bool:
+    global _open_optimizers
+    if not _threads.is_training_thread():
+        return False
+    _open_optimizers += 1
+    _meter.activity_begin(Activity.OPTIMIZER)
+    return True
+
+
+@breaks_graph
+def _end_optimizer() -> None:
+    global _open_optimizers
+    _open_optimizers -= 1
+    _meter.activity_end()
+    if _open_optimizers == 0:
+        tracker.optimizer_stepped()
+        _device.report_memory()
+
+
+class _Closure:
+    """A closure runs forward and backward, as under Lightning. That is not the optimizer's time."""
+
+    def __init__(self, closure: Function) -> None:
+        self._closure = closure
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_closure"), name)
+
+    @breaks_graph
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if _open_optimizers == 0:  # the optimizer has kept it for later
+            return self._closure(*args, **kwargs)
+        _meter.activity_end()
+        try:
+            return self._closure(*args, **kwargs)
+        finally:
+            _meter.activity_begin(Activity.OPTIMIZER)
+
+
+def _patch_save(module: ModuleType) -> None:
+    _wrap_with_alias(module, "save", "torch")
+
+
+def _patch_distributed_save(module: ModuleType) -> None:
+    for name in ("save", "async_save"):
+        _wrap_with_alias(module, name, "torch.distributed.checkpoint")
+
+
+def _wrap_with_alias(module: ModuleType, name: str, package: str) -> None:
+    wrap(module, name, _as_checkpoint)
+    if name in vars(sys.modules[package]):  # otherwise the package is about to import it
+        setattr(sys.modules[package], name, getattr(module, name))
+
+
+def _as_checkpoint(save: Function) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        # Pickling a tensor calls torch.save() on its storage.
+        is_storage = args and isinstance(args[0], (torch.TypedStorage, torch.UntypedStorage))
+        if is_storage or not _threads.is_training_thread():
+            return save(*args, **kwargs)
+        _meter.activity_begin(Activity.CHECKPOINT)
+        try:
+            return save(*args, **kwargs)
+        finally:
+            _meter.activity_end()
+
+    return wrapper

@@ -1,0 +1,49 @@
+"""Starts the monitoring of a process when it becomes a rank, by making a group or a DDP model."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch.distributed as dist
+
+from ddpd import _activities, _meter, _recorder, _stacks, _steps, _threads, _wait_timing
+from ddpd._patching import Function, wrap
+
+_started_in = 0  # a process id, since a fork may become a rank of its own
+_spawned_as: tuple[int, int] | None = None  # a process id and a rank
+
+
+def patch() -> None:
+    def after(update: Function) -> Function:
+        def wrapper(group: Any) -> None:
+            update(group)
+            if isinstance(group, dist.ProcessGroup) and dist.get_backend(group) != "fake":
+                _take_own_region(group.rank(), group.size())
+                start()
+                _steps.tracker.start()
+
+        return wrapper
+
+    wrap(dist.distributed_c10d, "_update_default_pg", after)
+
+
+def start() -> None:
+    global _started_in
+    if _started_in == os.getpid():
+        return
+    _started_in = os.getpid()
+    _meter.start_rank()
+    _threads.start()
+    _stacks.serve()
+    _wait_timing.observe_collectives()
+    _activities.time_garbage_collection()
+
+
+def _take_own_region(rank: int, world_size: int) -> None:
+    """If there are more ranks than ddpd has started, the script has started them, as by mp.spawn."""
+    global _spawned_as
+    if 0 < _recorder.job_world_size() < world_size and _spawned_as != (os.getpid(), rank):
+        _spawned_as = os.getpid(), rank
+        _recorder.become_spawned_rank(rank)
+        _stacks.name_file_for(rank)
