@@ -29,10 +29,15 @@ struct ThreadState {
 thread_local ThreadState this_thread;
 
 // FSDP runs its collectives on side streams, and has the model's stream wait for an event. Such a
-// wait is for the first collective that was launched there since the last wait of that source.
-// The event queue's mutex guards it.
-CollectivePtr& side_stream_collective(Source source) {
-  static auto* const by_source = new std::array<CollectivePtr, 2>;
+// wait is for the first collective that was launched there since the last wait of that source, or
+// else for the same as that wait. The event queue's mutex guards this.
+struct SideStreamCollective {
+  CollectivePtr collective;
+  bool was_awaited = true;
+};
+
+SideStreamCollective& side_stream_collective(Source source) {
+  static auto* const by_source = new std::array<SideStreamCollective, 2>;
   return (*by_source)[source == Source::kGradients ? 1 : 0];
 }
 
@@ -86,9 +91,9 @@ Entered enter_side_stream(const CollectivePtr& collective, bool is_training_thre
   Process& own = process();
   if (is_training_thread) {
     const std::scoped_lock lock(own.events.mutex());
-    CollectivePtr& first = side_stream_collective(
+    SideStreamCollective& first = side_stream_collective(
         this_thread.counted_waits != 0 ? this_thread.outermost : Source::kModel);
-    if (!first) first = collective;
+    if (first.was_awaited) first = {collective, /*was_awaited=*/false};
   }
   if (!may_time_side_streams()) {
     own.events.post_untimed([collective] { collectives().publish_start(*collective); });
@@ -151,7 +156,8 @@ void ddpd_wait_begin(uint32_t source, uint32_t model) {
     if (meter::Process& own = meter::process();
         own.events.has_device() && model == 0 && given != Source::kScript) {
       const std::scoped_lock lock(own.events.mutex());
-      awaited = std::move(meter::side_stream_collective(given));
+      awaited = meter::side_stream_collective(given).collective;
+      meter::side_stream_collective(given).was_awaited = true;
     }
     is_counted = meter::post([=](StepProfiler& profiler, const EventTime& time) {
       if (awaited) meter::collectives().begin_wait(*awaited, time.at);

@@ -25,6 +25,19 @@ size_t total_bytes(const Tensors& tensors) {
 
 Tensors time_to_send(double time) { return {at::full({1}, time, at::kDouble)}; }
 
+class CoalescedWork final : public c10d::Work {
+ public:
+  explicit CoalescedWork(std::vector<WorkPtr> works) : works_(std::move(works)) {}
+
+  bool wait(std::chrono::milliseconds timeout) override {
+    for (const WorkPtr& work : works_) work->wait(timeout);
+    return true;
+  }
+
+ private:
+  std::vector<WorkPtr> works_;
+};
+
 }  // namespace
 
 WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
@@ -77,6 +90,15 @@ WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
   });
 }
 
+WorkPtr Backend::scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                         const c10d::ScatterOptions& options) {
+  return run("scatter", options.asyncOp, inputs.empty() ? Tensors() : inputs[0], outputs,
+             [&](Tensors& in, Tensors& out) {
+               std::vector<Tensors> lists(inputs.size(), in);
+               return gloo_->scatter(out, lists, options);
+             });
+}
+
 WorkPtr Backend::barrier(const c10d::BarrierOptions& /*options*/) {
   Tensors token{at::zeros({1}, current_device())};
   WorkPtr work = allreduce(token, {});
@@ -91,7 +113,7 @@ WorkPtr Backend::send(Tensors& tensors, int peer, int tag) {
   Device::get().end_collective(stream, start, total_bytes(tensors));
   for (Tensors message : {time_to_send(start), {host_views(tensors)[0].clone()}})
     sends_.push_back(gloo_->send(message, peer, tag));
-  return c10::make_intrusive<Work>(stream, tensors, Tensors{});
+  return unless_coalesced(c10::make_intrusive<Work>(stream, tensors, Tensors{}));
 }
 
 WorkPtr Backend::recv(Tensors& tensors, int peer, int tag) {
@@ -100,22 +122,35 @@ WorkPtr Backend::recv(Tensors& tensors, int peer, int tag) {
   Tensors sent_at = time_to_send(0);
   Tensors values = host_views(tensors);
   const std::array messages{gloo_->recv(sent_at, peer, tag), gloo_->recv(values, peer, tag)};
-  return c10::make_intrusive<Work>(stream, Tensors{}, tensors, [=] {
+  return unless_coalesced(c10::make_intrusive<Work>(stream, Tensors{}, tensors, [=] {
     for (const WorkPtr& message : messages) message->wait();
     Device::get().end_collective(stream, sent_at[0].item<double>(), total_bytes(values));
-  });
+  }));
+}
+
+WorkPtr Backend::unless_coalesced(WorkPtr work) {
+  if (!coalesced_) return work;
+  coalesced_->push_back(std::move(work));
+  return nullptr;
+}
+
+WorkPtr Backend::endCoalescing() {
+  return c10::make_intrusive<CoalescedWork>(
+      std::exchange(coalesced_, std::nullopt).value_or(std::vector<WorkPtr>()));
 }
 
 WorkPtr Backend::run(const std::string& op, bool is_async, const Tensors& inputs,
                      const Tensors& outputs, const Transfer& transfer) {
   Tensors in = host_views(inputs);
   Tensors out = host_views(outputs);
-  // From torch 2.8, NCCL runs a collective with async_op=False on the current stream.
+  // From torch 2.8, NCCL runs a collective with async_op=False on the current stream, and
+  // returns no Work for it.
   const c10::Stream stream = is_async ? after_current("collectives", outputs.at(0))
                                       : current_stream(outputs.at(0).device());
   const double start = latest_start(Device::get().start_collective(op, stream, inputs, outputs));
   if (!is_stuck_) transfer(in, out)->wait();
   Device::get().end_collective(stream, start, std::max(total_bytes(in), total_bytes(out)));
+  if (!is_async) return nullptr;
   return c10::make_intrusive<Work>(stream, inputs, outputs);
 }
 

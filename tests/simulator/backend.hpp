@@ -37,11 +37,18 @@ class Backend final : public c10d::Backend {
   WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_sizes,
                         std::vector<int64_t>& input_sizes,
                         const c10d::AllToAllOptions& options) override;
+  WorkPtr scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                  const c10d::ScatterOptions& options) override;
   WorkPtr barrier(const c10d::BarrierOptions& options) override;
 
   /// A send does not wait for its receiver. A receive meets its sender when it is waited for.
   WorkPtr send(Tensors& tensors, int peer, int tag) override;
   WorkPtr recv(Tensors& tensors, int peer, int tag) override;
+
+  /// As with NCCL, the calls between these two return no Work, and the second returns one for all.
+  bool supportsCoalescing() const override { return true; }
+  void startCoalescing() override { coalesced_.emplace(); }
+  WorkPtr endCoalescing() override;
 
  private:
   using Transfer = std::function<WorkPtr(Tensors& inputs, Tensors& outputs)>;
@@ -50,10 +57,12 @@ class Backend final : public c10d::Backend {
               const Transfer& transfer);
   c10::Stream after_current(const std::string& purpose, const at::Tensor& tensor);
   double latest_start(double own);
+  WorkPtr unless_coalesced(WorkPtr work);
 
   c10::intrusive_ptr<c10d::Backend> gloo_;
   std::map<std::string, c10::Stream> streams_;  // by purpose
   std::vector<WorkPtr> sends_;                  // Gloo's, which must outlive their transfers
+  std::optional<std::vector<WorkPtr>> coalesced_;
   bool is_stuck_ = false;
 };
 

@@ -20,6 +20,13 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   c10::DeviceIndex getCurrentDevice() const override { return current_device().index(); }
   bool isPinnedPtr(const void* data) const override { return is_pinned(data); }
   c10::Allocator* getPinnedMemoryAllocator() const override { return pinned_allocator(); }
+
+  // FSDP resizes a storage only to free it, and to allocate it again.
+  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t size) const override {
+    TORCH_CHECK(size == 0 || storage.nbytes() == 0, "the simulator cannot copy a resized storage");
+    storage.set_data_ptr_noswap(device_allocator()->allocate(size));
+    storage.set_nbytes(size);
+  }
 };
 
 void configure(const std::string& name, double value) {

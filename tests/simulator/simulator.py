@@ -43,6 +43,8 @@ def _device_module():
         device_count=lambda: 4,
         _is_in_bad_fork=lambda: False,
         manual_seed_all=lambda seed: None,  # random ops use the CPU's generator
+        get_rng_state=lambda where: torch.get_rng_state(),
+        set_rng_state=lambda state, where: torch.set_rng_state(state),
         get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
         current_device=accelerator.current_device_index,
         set_device=accelerator.set_device_index,
@@ -51,6 +53,7 @@ def _device_module():
         stream=lambda stream: stream or contextlib.nullcontext(),
         synchronize=accelerator.synchronize,
         is_current_stream_capturing=lambda: accelerator.current_stream().is_capturing(),
+        get_device_properties=lambda where: types.SimpleNamespace(uuid=f"sim-{where.index}"),
         Stream=torch.Stream,
         Event=torch.Event,
         # The rest is the simulator's own.

@@ -5,7 +5,9 @@ The argument is JSON, with any of the keys of `job` below.
 
 import gc
 import json
+import math
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -18,25 +20,36 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.utils.data import DataLoader, TensorDataset
 
 job = SimpleNamespace(
-    kind="fsdp",  # or hybrid, tensor, by_hand, or the name of a pipeline's schedule
+    kind="fsdp",  # or custom_fsdp, hybrid, tensor, by_hand, or the name of a pipeline's schedule
     steps=16,
     device="cpu",
     slow=None,  # [rank, place, seconds]
+    slow_stage=None,  # [stage, seconds] in each forward pass
     stuck=None,  # [rank, step]; it goes on when the file `go` exists
     compile=None,  # model, in_place or function
     compiler="aot_eager",
+    # These are for the device `sim`.
+    settings={},
+    block_seconds=0,  # for a block's forward pass, and twice that for its backward pass
 )
 vars(job).update(json.loads(sys.argv[1]))
 WIDTH, BATCH, LAYERS, MICROBATCHES = 64, 8, 4, 4
+HEAD_START = 3  # seconds, so that a busy machine does not starve the device
 
 rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 if job.device == "sim":
     torch.sim.set_device(rank)
+    torch.sim.configure(**job.settings)
 dist.init_process_group("simccl" if job.device == "sim" else "gloo")
 torch.manual_seed(0)
 
 
+signal.signal(signal.SIGUSR1, lambda *_: print("got SIGUSR1"))
+
+
 def delay(place):
+    if job.slow_stage and (rank // (ranks // 2), place) == (job.slow_stage[0], "forward"):
+        time.sleep(job.slow_stage[1])
     if job.slow and job.slow[:2] == [rank, place]:
         on_device = job.device == "sim" and place in ("forward", "backward")
         (torch.sim.compute if on_device else time.sleep)(job.slow[2])
@@ -54,13 +67,26 @@ class Delay(torch.autograd.Function):
         return gradient
 
 
+class Compute(torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, x):
+        torch.sim.compute(job.block_seconds)
+        return x.clone()
+
+    @staticmethod
+    def backward(_ctx, gradient):
+        torch.sim.compute(2 * job.block_seconds)
+        return gradient
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
         self.up, self.down = nn.Linear(WIDTH, 2 * WIDTH), nn.Linear(2 * WIDTH, WIDTH)
 
     def forward(self, x):
-        return x + self.down(self.up(x).relu())
+        x = x + self.down(self.up(x).relu())
+        return Compute.apply(x) if job.block_seconds else x
 
 
 class Net(nn.Module):
@@ -98,11 +124,22 @@ def loss_of(output, target):
     return (output - target).square().mean()
 
 
+class OwnReduceScatter:
+    def allocate(self, size, *, dtype, device):
+        return torch.empty(size, dtype=dtype, device=device)
+
+    def __call__(self, output_tensor, input_tensor, group, op):
+        dist.all_reduce(input_tensor, op, group)
+        output_tensor.copy_(input_tensor.chunk(group.size())[group.rank()])
+
+
 def shard(model, mesh):
     from torch.distributed.fsdp import fully_shard
 
     for module in (*model.blocks, model):
         fully_shard(module, mesh=mesh)
+        if job.kind == "custom_fsdp":
+            module.set_custom_reduce_scatter(OwnReduceScatter())
 
 
 def split_tensors(model, mesh):
@@ -138,7 +175,7 @@ def as_one_model(blocks):
         shard(model, init_device_mesh(job.device, (ranks // 2, 2), mesh_dim_names=names))
     elif job.kind != "by_hand":
         mesh = init_device_mesh(job.device, (ranks,), mesh_dim_names=(job.kind,))
-        (shard if job.kind == "fsdp" else split_tensors)(model, mesh)
+        (split_tensors if job.kind == "tensor" else shard)(model, mesh)
     call = model
     if job.compile == "in_place":
         model.compile(backend=job.compiler)
@@ -155,6 +192,9 @@ def as_one_model(blocks):
 
 
 def get_stuck():
+    if job.device == "sim":
+        torch.sim.compute(math.inf)
+        return
     Path("stuck").write_text(str(time.time()))
     deadline = time.monotonic() + 240
     while not os.path.exists("go"):
@@ -170,7 +210,13 @@ if job.compile == "function":
     step_optimizer = torch.compile(optimizer.step, backend=job.compiler)
 seed = torch.Generator().manual_seed(0 if job.kind == "tensor" else rank)
 rows = TensorDataset(torch.randn(job.steps * BATCH, WIDTH, generator=seed))
+marks = []
 for step, batch in enumerate(DataLoader(rows, BATCH, collate_fn=collate)):
+    if job.block_seconds and step == 0:
+        torch.sim.compute(HEAD_START)
+    if job.block_seconds and step in (2, job.steps - 1):
+        marks.append(torch.Event(job.device, enable_timing=True))
+        marks[-1].record()
     if job.stuck == [rank, step]:
         get_stuck()
     delay("other")
@@ -181,6 +227,8 @@ for step, batch in enumerate(DataLoader(rows, BATCH, collate_fn=collate)):
     optimizer.zero_grad()
 
 local = [getattr(p, "_local_tensor", p).detach().cpu() for p in model.parameters()]
+if marks and rank == 0:
+    Path("seconds").write_text(str(marks[0].elapsed_time(marks[1]) / 1e3))
 graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"] if job.compile else 0
 torch.save({"weights": local, "graphs": graphs}, f"result-{rank}.pt")
 dist.barrier()

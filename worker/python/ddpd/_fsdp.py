@@ -34,7 +34,9 @@ def patch() -> None:
 
 def _patch(module: ModuleType) -> None:
     wrap(module, "foreach_reduce", _with_hook)
-    wrap(module.FSDPParamGroup, "wait_for_unshard", functools.partial(_as_wait, Source.MODEL))
+    # unshard() only launches, but that blocks the host while NCCL connects, and under Gloo.
+    for name in ("unshard", "wait_for_unshard"):
+        wrap(module.FSDPParamGroup, name, functools.partial(_as_wait, Source.MODEL))
     for name in ("post_backward", "finalize_backward"):
         wrap(module.FSDPParamGroup, name, functools.partial(_as_wait, Source.GRADIENTS))
 
@@ -42,13 +44,13 @@ def _patch(module: ModuleType) -> None:
 def _as_wait(source: int, method: Function) -> Function:
     is_final = method.__name__ == "finalize_backward"
 
-    def wrapper(group: Any, /, *args: Any) -> Any:
+    def wrapper(group: Any, /, *args: Any, **kwargs: Any) -> Any:
         if group.device.type == "cpu" or torch.compiler.is_compiling():
-            return method(group, *args)
+            return method(group, *args, **kwargs)
         _device.use(group.device)
         _meter.wait_begin(source, 0)
         try:
-            return method(group, *args)
+            return method(group, *args, **kwargs)
         finally:
             if is_final:
                 _report_completions()
