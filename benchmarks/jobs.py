@@ -103,7 +103,7 @@ def contest(
         with contextlib.nullcontext() if link else scraped_every_second(running):
             output = running.finish()
         page = (running.run / "node-0" / "metrics.prom").read_text()
-    used = set(re.findall(r'op="(\w+)"', page)) - {"none"}
+    used = set(re.findall(r'^ddpd_hook\S*op="(\w+)"', page, re.MULTILINE)) - {"none"}
     timed = len(
         set(re.findall(r'^ddpd_hook_duration_seconds_count\S*model="(\w+)"', page, re.MULTILINE))
     )

@@ -8,6 +8,7 @@ import inputs
 import monitoring
 import nodes
 import recovery
+import sharded
 import table
 import training
 
@@ -21,6 +22,8 @@ SUITES = {
         training.rpc,
         training.memory,
         training.overhead,
+        sharded.collective,
+        sharded.fsdp,
         monitoring.span,
         monitoring.scrape,
         monitoring.launcher,

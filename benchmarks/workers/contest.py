@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import statistics
@@ -80,3 +81,14 @@ def contest(contestants: dict[str, Work], rounds: int, repeats: int) -> None:
     if dist.get_rank() == 0:
         per_call = {name: total / rounds / repeats for name, total in sent.items()}
         print("result", json.dumps({"times": times, "bytes": per_call}))
+
+
+def keep_freed_memory() -> None:
+    """Stops malloc from giving memory back to the kernel.
+
+    Whichever contestant's gradients lie at the top of the heap would otherwise pay 16,000 page
+    faults in every step that the others do not.
+    """
+    trim_threshold, mmap_threshold = -1, -3
+    for parameter, value in ((trim_threshold, 1 << 30), (mmap_threshold, 32 << 20)):
+        ctypes.CDLL(None).mallopt(parameter, value)

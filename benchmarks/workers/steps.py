@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import sys
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from contest import PlainDDP, Work, contest, hooked
+from contest import PlainDDP, Work, contest, hooked, keep_freed_memory
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 
@@ -37,12 +36,7 @@ def trainer(workload: str, hook: Any) -> Work:
     return step
 
 
-# Whichever contestant's gradients lie at the top of the heap would otherwise have them given back
-# to the kernel in every step, and pay 16,000 page faults that the others do not.
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-for parameter, value in ((M_TRIM_THRESHOLD, 1 << 30), (M_MMAP_THRESHOLD, 32 << 20)):
-    ctypes.CDLL(None).mallopt(parameter, value)
-
+keep_freed_memory()
 dist.init_process_group("gloo")
 contestants = {name: trainer(sys.argv[1], hook) for name, hook in json.loads(sys.argv[4]).items()}
 contest(contestants, rounds=int(sys.argv[2]), repeats=int(sys.argv[3]))

@@ -133,6 +133,17 @@ std::string names_of(std::span<const RankStatus* const> some) {
   return join_truncated(names);
 }
 
+// Under DDP, all waiters are listed under the wait of the one that has come furthest.
+std::string describe_waiters(const RankStatuses& waiters, const RankStatus& lead) {
+  std::map<std::string, RankStatuses> by_wait;
+  for (const RankStatus* one : waiters)
+    by_wait[describe_wait(is_in_ddp(lead) ? lead : *one)].push_back(one);
+  std::string text;
+  for (const auto& [wait, some] : by_wait)
+    text += fmt::format("{}in {}: {}", text.empty() ? "" : "; ", wait, names_of(some));
+  return text;
+}
+
 std::vector<std::string> labels_of(const Stall& stall) {
   std::vector<std::string> labels{stall.is_in_step ? "step" : "script"};
   for (const ProcessId& culprit : stall.culprits) labels.push_back(culprit.label());
@@ -198,8 +209,7 @@ std::optional<Stall> find_stall(std::span<const RankStatus> statuses, Duration t
   } else {
     stall.text = "no rank is idle elsewhere, so their collectives may not match";
   }
-  stall.text += fmt::format(". Waiting for {:.0f} s, in {}: {}", in_seconds(stall.waited),
-                            describe_wait(lead), names_of(waiters));
+  stall.text += fmt::format(". Waiting for {:.0f} s, {}", in_seconds(stall.waited), describe_waiters(waiters, lead));
   return stall;
 }
 

@@ -5,6 +5,7 @@
 namespace ddpd::meter {
 namespace {
 
+constexpr auto kOrder = std::memory_order_release;
 constexpr size_t kMaxGroupLabels = 16;  // or groups that are made in a loop would use up the series
 
 void observe_if_whole(const CollectiveProfiler::Collective& collective) {
@@ -45,7 +46,6 @@ CollectiveProfiler::Collective CollectiveProfiler::launch(const ddpd_collective_
 }
 
 void CollectiveProfiler::publish_start(const Collective& collective) {
-  constexpr auto kOrder = std::memory_order_release;
   Group& group = *collective.group;
   if (collective.sequence > group.started) {
     group.started = collective.sequence;
@@ -75,9 +75,12 @@ void CollectiveProfiler::complete(Collective& collective, uint64_t at) {
 }
 
 void CollectiveProfiler::begin_wait(const Collective& collective, uint64_t at) {
-  constexpr auto kOrder = std::memory_order_release;
   wait_ = collective.wait;
   wait_began_ = at;
+  publish_awaited(collective);
+}
+
+void CollectiveProfiler::publish_awaited(const Collective& collective) {
   shared_.awaited.group.store(collective.group->key, kOrder);
   shared_.awaited.sequence.store(collective.sequence, kOrder);
   shared_.awaited.peer.store(collective.peer, kOrder);
@@ -85,10 +88,9 @@ void CollectiveProfiler::begin_wait(const Collective& collective, uint64_t at) {
 }
 
 void CollectiveProfiler::end_wait(uint64_t at) {
-  if (!wait_) return;
-  wait_->add(since(wait_began_, at));
+  if (wait_) wait_->add(since(wait_began_, at));
   wait_.reset();
-  shared_.awaited.op.store(region::Op::kNone, std::memory_order_release);
+  shared_.awaited.op.store(region::Op::kNone, kOrder);
 }
 
 }  // namespace ddpd::meter

@@ -47,6 +47,9 @@ class CollectiveProfiler {
   /// Shows the daemon that this rank has reached the collective.
   void publish_start(const Collective& collective);
 
+  /// Shows the daemon that a wait which has begun is for this collective.
+  void publish_awaited(const Collective& collective);
+
   /// These two may come in either order, since they may be on different streams. Only the first
   /// call of each counts.
   void begin(Collective& collective, uint64_t at);

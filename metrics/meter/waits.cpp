@@ -95,6 +95,8 @@ Entered enter_side_stream(const CollectivePtr& collective, bool is_training_thre
         this_thread.counted_waits != 0 ? this_thread.outermost : Source::kModel);
     if (first.was_awaited) first = {collective, /*was_awaited=*/false};
   }
+  if (this_thread.counted_waits != 0)  // the launch may block the host
+    own.events.post_untimed([collective] { collectives().publish_awaited(*collective); });
   if (!may_time_side_streams()) {
     own.events.post_untimed([collective] { collectives().publish_start(*collective); });
     return Entered::kNot;

@@ -23,8 +23,9 @@ def under_torchrun(folder, ranks, **job):
 
 
 def assert_same_results(run, expected):
-    found = results_in(run.folder, len(expected))
-    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    for ours, theirs in zip(results_in(run.folder, len(expected)), expected, strict=True):
+        torch.testing.assert_close(ours["weights"], theirs["weights"], rtol=0, atol=0)
+        assert (ours["graphs"], ours["races"]) == (theirs["graphs"], theirs["races"])
 
 
 def collectives_per_step(kind, rank, ranks):

@@ -45,8 +45,9 @@ def test_fsdps_collectives_take_their_virtual_times_and_only_the_exposed_ones_ar
     parts = run.report["step_time"]["ranks"]["0"]
     assert parts["forward"] == pytest.approx(BLOCKS * 0.005, rel=0.05)
     assert parts["backward"] == pytest.approx(BLOCKS * 0.01, rel=0.05)
-    # Compute hides all but the first all-gather of each pass, and the last reduce-scatter.
-    assert parts["transfer"] + parts["late_rank"] == pytest.approx(3 * 0.002, rel=0.1)
+    # Compute hides all but a step's first all-gather and its last reduce-scatter.
+    assert parts["transfer"] + parts["late_rank"] == pytest.approx(2 * 0.002, rel=0.1)
+    assert parts["whole"] == pytest.approx(float((run.folder / "seconds").read_text()) / 5, rel=0.02)
     for entry in run.report["latencies"]:
         if entry["labels"].get("op") in ("all_gather", "reduce_scatter"):
             assert entry["overall"]["p50"] == pytest.approx(0.002, rel=0.1)
@@ -71,3 +72,4 @@ def test_a_lossy_hook_runs_on_fsdps_stream(start, tmp_path, hook):
     exact, lossy = under_torchrun(tmp_path, 2, device="sim")[0], results_in(run.folder, 2)[0]
     errors = [(a - b).abs().max() for a, b in zip(exact["weights"], lossy["weights"], strict=True)]
     assert 0 < max(errors) < 2e-3
+    assert lossy["races"] == exact["races"]

@@ -17,11 +17,6 @@ plain = named("Net", nn.Linear(37, 301), nn.Tanh(), nn.Linear(301, 5))  # no siz
 inputs = torch.randn(8, 37, generator=generator())
 
 
-def flat(model):
-    gradients = (p.grad for p in model.parameters())
-    return torch.cat([getattr(g, "full_tensor", g.clone)().flatten() for g in gradients])
-
-
 def reduced(scale=1.0, steps=1, prepare=None, **options):
     """Returns the mean over `steps` of the gradient of the same batch."""
     model = fully_shard(copy.deepcopy(plain), mesh=mesh, **options)
@@ -29,7 +24,7 @@ def reduced(scale=1.0, steps=1, prepare=None, **options):
         prepare(model)
     for _ in range(steps):
         (model(inputs).square().mean() * scale).backward()
-    return flat(model) / steps
+    return torch.cat([p.grad.full_tensor().flatten() for p in model.parameters()]) / steps
 
 
 def only_sums(model):
@@ -37,9 +32,8 @@ def only_sums(model):
     model.set_force_sum_reduction_for_comms(True)
 
 
-reference = copy.deepcopy(plain)
-reference(inputs).square().mean().backward()
-exact = flat(reference)
+gradients = torch.autograd.grad(plain(inputs).square().mean(), list(plain.parameters()))
+exact = torch.cat([gradient.flatten() for gradient in gradients])
 dist.all_reduce(exact.div_(ranks))
 large = 40000 / exact.abs().max().item()  # the sum over ranks overflows float16, but not the mean
 result = {

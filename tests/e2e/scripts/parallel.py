@@ -7,6 +7,7 @@ import gc
 import json
 import math
 import os
+import re
 import signal
 import sys
 import time
@@ -209,7 +210,7 @@ step_optimizer = optimizer.step
 if job.compile == "function":
     step_optimizer = torch.compile(optimizer.step, backend=job.compiler)
 seed = torch.Generator().manual_seed(0 if job.kind == "tensor" else rank)
-rows = TensorDataset(torch.randn(job.steps * BATCH, WIDTH, generator=seed))
+rows = TensorDataset(torch.randn(job.steps * BATCH, WIDTH, generator=seed).to(job.device))
 marks = []
 for step, batch in enumerate(DataLoader(rows, BATCH, collate_fn=collate)):
     if job.block_seconds and step == 0:
@@ -222,14 +223,19 @@ for step, batch in enumerate(DataLoader(rows, BATCH, collate_fn=collate)):
     delay("other")
     Garbage()
     gc.collect(1)
-    run_passes(batch.to(job.device))
+    run_passes(batch)
     step_optimizer()
     optimizer.zero_grad()
 
 local = [getattr(p, "_local_tensor", p).detach().cpu() for p in model.parameters()]
 if marks and rank == 0:
     Path("seconds").write_text(str(marks[0].elapsed_time(marks[1]) / 1e3))
+del model, optimizer, step_optimizer, run_passes
+gc.collect()
 graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"] if job.compile else 0
-torch.save({"weights": local, "graphs": graphs}, f"result-{rank}.pt")
+# FSDP2 frees gradients without record_stream, which is safe by a wait that comes only later. The
+# simulator objects all the same, so the tests compare its objections with those under torchrun.
+races = {re.sub(r"\d+", "", race) for race in torch.sim.take_errors()} if job.device == "sim" else {}
+torch.save({"weights": local, "graphs": graphs, "races": races}, f"result-{rank}.pt")
 dist.barrier()
 dist.destroy_process_group()
