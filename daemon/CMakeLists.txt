@@ -31,7 +31,7 @@ ddpd_add_folder(supervise USES common SOURCES
   blame.cpp supervisor.cpp)
 ddpd_add_folder(coordinator USES placement runs supervise SOURCES
   codec.cpp coordinator.cpp coordinator_client.cpp hook_switch.cpp node_table.cpp
-  rank_status.cpp stall_detector.cpp wait_graph.cpp switch_coordinator.cpp)
+  rank_status.cpp stall_detector.cpp switch_coordinator.cpp wait_graph.cpp)
 ddpd_add_folder(resolve USES placement process runs SOURCES
   requirements.cpp resolved_job.cpp worker_launch.cpp)
 ddpd_add_folder(rendezvous USES coordinator resolve SOURCES

@@ -27,7 +27,7 @@ ddpd_add_test(daemon_test
           daemon/numa_test.cpp daemon/relay_test.cpp daemon/write_queue_test.cpp
   LIBRARIES ddpd_job)
 ddpd_add_test(coordinator_test
-  SOURCES daemon/coordinator_test.cpp daemon/hook_switch_test.cpp daemon/stall_test.cpp
+  SOURCES daemon/coordinator_test.cpp daemon/hook_switch_test.cpp daemon/stall_test.cpp daemon/wait_graph_test.cpp
           daemon/supervisor_test.cpp daemon/simulation/cluster.cpp daemon/simulation/node.cpp
           daemon/simulation/simulation_test.cpp
   LIBRARIES ddpd_coordinator)

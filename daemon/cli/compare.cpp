@@ -118,7 +118,7 @@ class CompareCommand {
     context_.loop.run();
 
     trial.observe(job.metrics_source()());
-    trial.failure = failure_of(job, trial.steps);
+    trial.failure = failure_of(job, trial);
     if (trial.failure.empty())
       spdlog::info("{}: {} a step", title, rounded_seconds(trial.median()));
     if (trial.failure.empty() && job.record().exit_code == 0 && trial.steps < steps_)
@@ -126,12 +126,14 @@ class CompareCommand {
     running_.reset();
   }
 
-  static std::string failure_of(const Job& job, uint64_t steps) {
+  static std::string failure_of(const Job& job, const Trial& trial) {
     const RunRecord run = job.record();
     if (run.root_cause) return describe(*run.root_cause);
-    if (!run.error.empty() || steps >= kMinTimedSteps) return run.error;
+    if (!run.error.empty()) return run.error;
+    if (trial.steps >= kMinTimedSteps)
+      return trial.has_called_hook ? "" : "the hook does not apply to this model";
     return fmt::format(
-        "the script has ended before {} steps of DDP, as it may if it resumes from an earlier "
+        "the script has ended before {} steps, as it may if it resumes from an earlier "
         "trial's checkpoint; its logs are in {}",
         1 + Trial::kWarmUp + kMinTimedSteps, printable(job.folder().root().string()));
   }

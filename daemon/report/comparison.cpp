@@ -122,7 +122,9 @@ uint64_t Trial::observe(const JobSnapshot& job) {
     is_unattached = is_unattached || (worker.measured.milestones & region::kNotAttached) != 0;
     times_launches = times_launches || timing_of(worker) == Timing::kLaunches;
     for (const auto& [key, distribution] : worker.measured.histograms) {
-      if (key.family == Family::kHookDuration && key.labels[1].starts_with("script:"))
+      if (key.family != Family::kHookDuration) continue;
+      has_called_hook = has_called_hook || key.labels[1] == hook_spec.name;
+      if (key.labels[1].starts_with("script:"))
         script_hook = key.labels[1].substr(std::strlen("script:"));
     }
     // Report the slowest rank. Under noop the ranks do not wait for each other, so their times

@@ -28,7 +28,7 @@ def build() -> Dashboard:
         "Where one job's step time goes, and which rank is slow or stuck.",
         [variables.job(), variables.rank()],
         JOB,
-        [_summary(), _time(), _stragglers(), _stalls(), _spans()],
+        [_summary(), _time(), _stragglers(), _stalls(), _details(), _spans()],
     )
 
 
@@ -36,6 +36,13 @@ def _seconds_in(phase: str) -> str:
     """Returns a query for the seconds per step that each chosen rank spends in `phase`."""
     share = f'rank_phase:ddpd_step:ratio2m{{{RANKS}, phase="{phase}"}}'
     return f"{share} * on (job_name, rank) rank:ddpd_step_duration_seconds:mean2m{{{RANKS}}}"
+
+
+def _share_of(counter: str, by: str) -> str:
+    """Returns a query for the share of the chosen ranks' time that a counter of seconds covers."""
+    spent = f"sum by ({by}) (rate({counter}{{{RANKS}}}[2m]))"
+    covered = f"sum(rank:ddpd_step_duration_seconds_sum:rate2m{{{RANKS}}})"
+    return f"clamp_max({spent} / on () group_left {covered}, 1)"
 
 
 def _straggler_in_words() -> str:
@@ -75,7 +82,7 @@ def _summary() -> Section:
     )
     stalled = figure(
         "Stalled",
-        "Whether ranks have waited in DDP's communication for longer than `stall.warn_after`.",
+        "Whether ranks have waited in a step's communication for longer than `stall.warn_after`.",
         units.BoolYesNo,
         of_job("ddpd_job_stalled", JOB),
     )
@@ -118,15 +125,14 @@ def _time() -> Section:
         units.OpsPerSecond,
         {"steps": f"max(rate(ddpd_step_duration_seconds_count{{{RANKS}}}[$__rate_interval]))"},
     )
-    waits = f"sum by (source) (rate(ddpd_comm_wait_seconds_total{{{RANKS}}}[2m]))"
-    covered = f"sum(rank:ddpd_step_duration_seconds_sum:rate2m{{{RANKS}}})"
     sources = graph(
         "Waiting, by source",
         "The share of time blocked in `gradients`, in `buffers` (DDP's broadcast, as for "
-        "BatchNorm) and in `script` (its own collectives). The wait for a late rank falls on "
+        "BatchNorm), in `model` (the collectives of a step without DDP) and in `script` (all "
+        "others). The wait for a late rank falls on "
         "whichever comes first.",
         units.PercentUnit,
-        {"{{source}}": f"clamp_max({waits} / on () group_left {covered}, 1)"},
+        {"{{source}}": _share_of("ddpd_comm_wait_seconds_total", "source")},
     )
     return Section(
         "Where does the step time go?",
@@ -224,6 +230,31 @@ def _stalls() -> Section:
         },
     )
     return Section("Is a rank stuck, or failing?", [line(awaited, idle, stepped(events))])
+
+
+def _details() -> Section:
+    parts = graph(
+        "The rest of a step",
+        "The share of time spent waiting for a DataLoader, in the optimizer, in Python's garbage "
+        "collection, and saving checkpoints.",
+        units.PercentUnit,
+        {"{{part}}": _share_of("ddpd_step_part_seconds_total", "part")},
+    )
+    collectives = graph(
+        "Waiting, by collective",
+        "The share of time for which each kind of collective holds up training. DDP's gradients "
+        "are not included.",
+        units.PercentUnit,
+        {"{{op}} in {{group}}": _share_of("ddpd_collective_wait_seconds_total", "op, group")},
+    )
+    memory = graph(
+        "Resident memory",
+        "The memory of each rank's training process, without that of its DataLoader's processes.",
+        units.BytesIEC,
+        promql.spread(f"ddpd_worker_resident_memory_bytes{{{RANKS}}}"),
+    )
+    panels = line(stacked(parts), stacked(collectives), memory)
+    return Section("The rest of a step, collectives and memory", [panels], folded=True)
 
 
 def _spans() -> Section:

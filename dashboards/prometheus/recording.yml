@@ -99,10 +99,11 @@ groups:
             and on (job_name, rank) median_rank:ddpd_not_waiting:ratio2m
           )
 
-      # At most one series for each job: the straggler's excess, with its rank and phase.
+      # At most one series for each job: the straggler's excess, with its rank and phase. A pipeline
+      # has none, since its stages do different work.
       - record: straggler:ddpd_excess:ratio2m
         expr: |
-          (rank:ddpd_excess:ratio2m >= 0.1)
+          (rank:ddpd_excess:ratio2m >= 0.1 unless on (job_name) ddpd_worker_pipeline_stage)
           + on (job_name, rank) group_left (phase)
             0 * topk by (job_name) (1, slowest_rank_phase:ddpd_lost:ratio2m)
 

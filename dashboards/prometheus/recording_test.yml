@@ -55,6 +55,11 @@ tests:
       - {series: 'ddpd_comm_wait_seconds_total{job_name="four", rank="1"}', values: 0+12x20}
       - {series: 'ddpd_comm_wait_seconds_total{job_name="four", rank="2"}', values: 0+2x20}
       - {series: 'ddpd_comm_wait_seconds_total{job_name="four", rank="3"}', values: 0+7x20}
+      # A pipeline's stages differ rightly.
+      - {series: 'ddpd_step_duration_seconds_sum{job_name="pipeline", rank="0"}', values: 0+32x20}
+      - {series: 'ddpd_step_duration_seconds_sum{job_name="pipeline", rank="1"}', values: 0+32x20}
+      - {series: 'ddpd_comm_wait_seconds_total{job_name="pipeline", rank="0"}', values: 0+20x20}
+      - {series: 'ddpd_worker_pipeline_stage{job_name="pipeline", rank="0"}', values: 0x20}
       # 20 and 21.8 s: 9% apart.
       - {series: 'ddpd_step_duration_seconds_sum{job_name="even", rank="0"}', values: 0+32x20}
       - {series: 'ddpd_step_duration_seconds_sum{job_name="even", rank="1"}', values: 0+32x20}

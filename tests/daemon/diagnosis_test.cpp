@@ -54,6 +54,7 @@ TEST(Diagnosis, SplitsWaitingIntoExposedCommunicationAndLateRanks) {
 TEST(Diagnosis, AdvisesAnotherHookOnlyIfTheWaitIsForGradients) {
   const auto advice = [](region::StepPart waits_in) {
     RunRecord run{.world_size = 1, .workers = {{"0"}}};
+    run.workers[0].measured.histograms[{Family::kHookDuration, {"Net", "allreduce"}}] = {};
     Steps step{1, {1000}};
     step.ns[waits_in] = 500;
     run.workers[0].steps.add(0, step);
@@ -61,6 +62,32 @@ TEST(Diagnosis, AdvisesAnotherHookOnlyIfTheWaitIsForGradients) {
   };
   EXPECT_THAT(advice(region::kGradients), HasSubstr("at most 50% of a step; `ddpd compare`"));
   EXPECT_THAT(advice(region::kScript), HasSubstr("at most 0% of a step"));
+}
+
+TEST(Diagnosis, AWaitForALateRankAndZerosBroadcastsAreNothingThatAHookCouldSave) {
+  RunRecord run{.world_size = 2, .workers = {{"0"}, {"1"}}};
+  for (const int rank : {0, 1}) {
+    Steps step{1, {1000}};
+    step.ns[region::kGradients] = rank == 0 ? 310 : 10;
+    step.ns[region::kScript] = 400;
+    run.workers[rank].steps.add(0, step);
+  }
+  EXPECT_THAT(summarize(run, Diagnosis(run)).back(), HasSubstr("at most 1% of a step"));
+  run.workers[0].measured.histograms[{Family::kHookDuration, {"Net", "script:hook_with_zero_fn"}}] = {};
+  EXPECT_THAT(summarize(run, Diagnosis(run)).back(), HasSubstr("no other hook can replace it"));
+}
+
+TEST(Diagnosis, ComparesAPipelinesRanksOnlyWithinTheirStage) {
+  RunRecord run = simulated_run(6, 40, 0.02, [](int rank, int) {
+    return std::array{rank >= 3 ? 100.0 : 0.0, rank == 1 ? 30.0 : 0.0, 0.0};
+  });
+  for (size_t rank = 0; rank < run.workers.size(); ++rank)
+    run.workers[rank].measured.scalars[{Family::kPipelineStage}] = stored_form(Family::kPipelineStage, rank >= 3 ? 1 : 0);
+  const Diagnosis found(run);
+  ASSERT_EQ(found.stragglers.size(), 1U);
+  EXPECT_EQ(found.stragglers[0].rank, 1);
+  EXPECT_STREQ(found.stragglers[0].cause(), "backward");
+  EXPECT_THAT(summarize(run, found), testing::Contains(HasSubstr("busiest stage is 1 (rank 3, rank 4, rank 5)")));
 }
 
 TEST(Diagnosis, NamesTheSlowRankAndItsPhaseThroughNoiseAmongManyAndOverLongRuns) {

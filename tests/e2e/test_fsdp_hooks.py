@@ -1,9 +1,11 @@
 """The job's hook on FSDP2's reduce-scatter, and on models to which it cannot apply."""
 
+import json
+
 import pytest
 from parallel_jobs import BLOCKS, STEPS, assert_same_results, command, under_torchrun
 
-from harness import DEADLINE, preloaded, wait_for
+from harness import DEADLINE, ddpd, preloaded, wait_for
 from simulated import results_in
 
 
@@ -58,3 +60,11 @@ def test_the_scripts_own_reduce_scatter_stays_unless_it_is_overridden(start, pol
     run = start(command(kind="custom_fsdp"), 2, hook="bf16", script_hook=policy).wait()
     assert run.metrics.hook_labels("hook") == {label}
     assert warning in run.stderr
+
+
+def test_compare_tries_the_hooks_that_apply_and_says_which_do_not(tmp_path):
+    (tmp_path / "job.yaml").write_text(json.dumps({"command": command(steps=40), "workers_per_node": 2}))
+    result = ddpd("compare", tmp_path / "job.yaml", "--hooks=int8,powersgd", "--steps=10", "--json")
+    trials = {trial["hook"]: trial for trial in json.loads(result.stdout)["trials"]}
+    assert trials["powersgd"]["failure"] == "the hook does not apply to this model"
+    assert trials["int8"]["sent_bytes"] > trials["noop"]["sent_bytes"] == 0

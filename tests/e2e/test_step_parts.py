@@ -1,6 +1,7 @@
 """The parts of a step outside forward and backward, and what each worker uses."""
 
 import json
+import re
 
 import psutil
 import pytest
@@ -78,3 +79,12 @@ def test_a_workers_memory_and_cpu_time_are_those_of_its_process(start):
 
     wait_for(agrees, "the worker's usage")
     assert run.scrape().hook_calls(rank=0) > 0
+
+
+def test_collectives_parts_and_usage_are_at_most_a_third_of_a_ddp_ranks_series(start):
+    metrics = run_with(start, "zero", checkpoint=0).metrics
+    names = [name for name, labels in metrics.samples if ("rank", "0") in labels]
+    theirs = re.compile(r"ddpd_(collective|step_part|samples|worker_(?!up|stalled))")
+    added = sum(bool(theirs.match(name)) for name in names)
+    assert metrics.hook_calls(rank=0) >= STEPS
+    assert 0 < added <= (len(names) - added) / 2

@@ -169,6 +169,54 @@ TEST_F(Profiled, TwoModelsThatWaitAtOnceCountOnce) {
   EXPECT_EQ(waited("gradients"), 20 * kMs);
 }
 
+TEST_F(Profiled, EachMomentOfAStepBelongsToOnePart) {
+  using region::Activity;
+  profiler.open(2, "Sharded", nullptr);
+  uint64_t now = kMs;
+  const auto after = [&now](uint64_t ms) { return now += ms * kMs; };
+  const auto collect = [&] {
+    profiler.begin_activity(Activity::kGc, after(1));
+    profiler.end_activity(after(2));
+  };
+  profiler.note(2, StepEvent::kStepEnds, {now});
+  profiler.note_batch(/*loader=*/7, 100);  // an evaluation's
+  profiler.note_batch(/*loader=*/8, 16);
+  profiler.note(2, StepEvent::kForwardBegins, {after(5)});
+  collect();
+  profiler.note(2, StepEvent::kForwardEnds, {after(9)});
+  profiler.note(2, StepEvent::kBackwardBegins, {now});
+  profiler.note(2, StepEvent::kBackwardEnds, {after(20)});
+  profiler.begin_activity(Activity::kOptimizer, now);
+  collect();
+  profiler.begin_wait(Source::kModel, 0, {after(3)});
+  collect();
+  profiler.end_wait({after(4)});
+  profiler.end_activity(after(4));
+  profiler.note(2, StepEvent::kStepEnds, {now});
+
+  Steps expected;
+  for (const auto& [part, ms] : {std::pair{region::kWhole, 54}, {region::kForward, 10}, {region::kBackward, 20},
+                                 {region::kModel, 7}, {region::kOptimizer, 8}, {region::kGc, 4}})
+    expected.ns[part] = ms * kMs;
+  expected.ns[region::kSamples] = 16;
+  EXPECT_EQ(job.snapshot().workers[0].steps.total().ns, expected.ns);
+}
+
+TEST_F(Profiled, TheReducersOwnCollectiveIsAPartOfItsWaitForGradients) {
+  bucket(5);
+  note(StepEvent::kBackwardComputed);
+  kernel(5);
+  events.post(DeviceEventQueue::kMainStream,
+              [this](const EventTime& at) { profiler.begin_wait(Source::kScript, 0, at); });
+  kernel(3);
+  events.post(DeviceEventQueue::kMainStream, [this](const EventTime& at) { profiler.end_wait(at); });
+  note(StepEvent::kStepEnds);
+  finish(6);
+  EXPECT_EQ(sample().wait.source, Source::kGradients);
+  finish(8);
+  EXPECT_EQ(std::pair(waited("gradients"), waited("script")), std::pair(8 * kMs, uint64_t{0}));
+}
+
 TEST_F(Profiled, AStepThatIsOnlyCapturedIntoAGraphIsNone) {
   device->is_capturing = true;
   enqueue_step();

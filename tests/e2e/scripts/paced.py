@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import torch
 import torch.distributed as dist
 from common import named, step
 from torch import nn
@@ -41,8 +42,10 @@ module[0].weight.register_hook(lambda _: sleep("backward"))
 model = nn.parallel.DistributedDataParallel(module)
 if "--own-hook" in sys.argv:
     model.register_comm_hook(None, over_a_slow_link)
+optimizer = torch.optim.SGD(model.parameters(), lr=0)
 for number in itertools.count():
     ddpd.record_start("data", number, "load")
     sleep("rest")
     ddpd.record_end("data", number)
     step(model, number, WIDTH)
+    optimizer.step()

@@ -154,7 +154,8 @@ class StepTracker:
             self.begin_forward(None, None)
 
     def sees_backward(self) -> bool:
-        return self._is_on and not self._is_scheduled and not _threads.in_backward()
+        is_outermost = not self._is_scheduled and not _threads.in_backward()
+        return self._is_on and is_outermost and _threads.is_rank()
 
     def watch_for_forward(self) -> None:
         is_due = self._is_on and not self._is_scheduled and not self._in_forward

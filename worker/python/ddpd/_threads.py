@@ -30,9 +30,11 @@ def note_training_thread() -> None:
 
 
 def is_training_thread() -> bool:
-    return _training_thread == threading.get_ident() or (
-        _training_thread is not None and in_backward()
-    )
+    return _training_thread == threading.get_ident() or (is_rank() and in_backward())
+
+
+def is_rank() -> bool:
+    return _training_thread is not None
 
 
 def in_backward() -> bool:
