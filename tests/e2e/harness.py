@@ -24,6 +24,8 @@ EXAMPLES = ROOT / "config" / "examples"
 DDPD = Path(shutil.which("ddpd") or "ddpd")
 BUILD = DDPD.parent.parent
 DEADLINE = 240  # seconds; only a failing test waits this long
+OLDEST_TORCH = "torch==2.10.0"
+NEWEST_TORCH = re.search(r"(?m)^torch==\S+", (ROOT / "environment-pip.txt").read_text())[0]
 
 # Turn DNS off: c10d looks up each store client's address, and a lost answer costs 5 s. Without DNS
 # it logs a warning in every worker instead, hence the log level.

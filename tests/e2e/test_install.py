@@ -13,6 +13,8 @@ import torch
 
 from every_hook import assert_near, plain_gradients
 from harness import (
+    NEWEST_TORCH,
+    OLDEST_TORCH,
     BUILD,
     DDPD,
     EXAMPLES,
@@ -265,8 +267,6 @@ def test_build_hooks_names_an_interpreter_that_is_missing_or_has_no_torch(fallba
 
 
 ONLINE = user_environment(with_dns=True)
-OLDEST = "torch==2.10.0"
-NEWEST = re.search(r"(?m)^torch==\S+", (ROOT / "environment-pip.txt").read_text())[0]
 
 
 def build_package(source, folder):
@@ -290,7 +290,7 @@ def build_package(source, folder):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("source", "pin"), [("wheel", OLDEST), ("archive", NEWEST), ("git", NEWEST)]
+    ("source", "pin"), [("wheel", OLDEST_TORCH), ("archive", NEWEST_TORCH), ("git", NEWEST_TORCH)]
 )
 def test_pip_installs_a_ddpd_that_trains_and_builds_its_hooks(request, tmp_path, source, pin):
     """Installs into a venv of the system's Python with pip's torch, with the tests' own hidden."""

@@ -1,4 +1,4 @@
-"""Unedited scripts for Transformers' Trainer and for Lightning, which build DDP themselves."""
+"""Unedited scripts for Transformers' Trainer and for Lightning, which wrap the model themselves."""
 
 import os
 import re
@@ -11,7 +11,8 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from harness import DEADLINE, SCRIPTS, torchrun, user_environment, wait_for
+from harness import DEADLINE, SCRIPTS, free_port, torchrun, user_environment, wait_for
+from parallel_jobs import stragglers
 
 pytestmark = pytest.mark.long
 
@@ -70,9 +71,37 @@ def test_it_trains_through_the_hook_to_torchruns_weights(start, library):
             assert passes == 2 * STEPS
 
 
-def test_lightning_is_told_to_have_ddpd_start_its_ranks(start, python):
-    run = start([python, str(SCRIPTS / "library_lightning.py")]).wait(1)
+def test_lightning_starts_its_own_ranks_in_a_job_of_one_worker(start, python):
+    run = start([python, str(SCRIPTS / "library_lightning.py")]).wait()
+    assert [run.metrics.hook_calls(rank=rank) for rank in RANKS] == [STEPS, STEPS]
+    assert run.report["world_size"] == 2
+
+
+def test_lightning_is_told_the_flag_if_it_has_another_number_of_workers(start, python):
+    run = start([python, str(SCRIPTS / "library_lightning.py")], 3).wait(1)
     assert "Have ddpd start them: ddpd run --nproc-per-node 2" in run.stderr
+
+
+def test_the_ranks_of_accelerate_launch_are_measured_each_as_its_own(start, python):
+    launch = [python, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=3"]
+    launch += [f"--main_process_port={free_port()}", str(SCRIPTS / "spawns.py"), "launched"]
+    run = start(launch).wait()
+    assert [run.metrics.hook_calls(rank=rank) for rank in range(3)] == [20] * 3
+    assert run.report["stragglers"] == [2]
+
+
+def test_trainer_with_fsdp_has_torchruns_weights_and_its_slow_rank_is_named(start, python, tmp_path):
+    command = [python, str(SCRIPTS / "library_transformers_fsdp.py")]
+    torchrun(len(RANKS), "--no-python", *command, cwd=tmp_path)
+    run = start(command, len(RANKS)).wait()
+    for rank in RANKS:
+        ours, theirs = (torch.load(f / f"weights-{rank}.pt") for f in (run.folder, tmp_path))
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+        metrics = run.metrics
+        assert metrics.sum("ddpd_step_duration_seconds_count", rank=rank) == 20 - 1
+        assert metrics.sum("ddpd_samples_total", rank=rank) == 20 * 2 * 4
+        assert metrics.hook_calls(rank=rank, model="GPT2LMHeadModel") >= 20 * 3
+    assert stragglers(run) == [(1, "data")]
 
 
 def test_it_switches_hooks_and_resumes_after_a_kill(start, library, tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 
-# Lightning starts its own ranks only under plain `python`. Under any launcher it expects them.
+# In a job of several workers, Lightning expects that those are all its ranks.
 _LIGHTNING = re.compile(r"You set `devices=(\d+)` and `num_nodes=(\d+)` in Lightning")
 
 
