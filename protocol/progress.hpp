@@ -70,7 +70,7 @@ struct StepPosition {
 };
 
 struct Wait {
-  uint32_t serial = 0;  // tells one long wait from many short ones
+  uint32_t serial = 0;                   // tells one long wait from many short ones
   uint16_t model_slot = kMaxModelSlots;  // of the DDP model that it is for, if any
   Source source = Source::kNone;
   uint8_t is_presumed = 0;  // the device cannot be read, so this and the positions are the host's

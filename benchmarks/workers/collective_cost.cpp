@@ -32,9 +32,7 @@ void all_reduce(benchmark::State& state, bool is_observed) {
   for ([[maybe_unused]] auto iteration : state) group->allreduce(tensors)->wait();
 }
 
-void peer(benchmark::State& state) {
-  all_reduce(state, /*is_observed=*/false);
-}
+void peer(benchmark::State& state) { all_reduce(state, /*is_observed=*/false); }
 void ours(benchmark::State& state) { all_reduce(state, /*is_observed=*/true); }
 
 }  // namespace

@@ -12,8 +12,8 @@ namespace ddpd::compat {
 
 // NOLINTBEGIN(modernize-use-override, readability-identifier-naming): as torch names them.
 
-/// A Work that forwards every call to another. `Base` is a parameter so that methods which only some
-/// versions of torch have can be tested for.
+/// A Work that forwards every call to another. `Base` is a parameter so that methods which only
+/// some versions of torch have can be tested for.
 template <typename Base = c10d::Work>
 class WorkProxy : public Base {
  public:

@@ -112,9 +112,10 @@ Breakdown::RestPart slowest_rest_part(const StepLog& log, const StepLog& typical
       const auto rest = Breakdown::of(steps, 0).rest;
       return rest[part] + (part == kOther ? rest[kCheckpoint] : 0);
     };
-    return excess_of(log, typical, [&](const Steps& own, const Steps& other) {
-             return time_in(own) - time_in(other);
-           }).mean;
+    return excess_of(
+               log, typical,
+               [&](const Steps& own, const Steps& other) { return time_in(own) - time_in(other); })
+        .mean;
   });
 }
 
@@ -137,7 +138,11 @@ std::optional<Straggler> judge(int rank, const StepLog& log, const StepLog& typi
                                     : winsorized_mean(typical, &Steps::busy);
   if (passes(busy, usual)) {
     const auto phase = std::ranges::max(kPhases, {}, [&](auto one) { return in_phase(one).mean; });
-    return Straggler{.rank = rank, .phase = phase, .excess = busy.mean, .ratio = busy.mean / std::max(usual, 1e-9), .rest_part = slowest_rest_part(log, typical)};
+    return Straggler{.rank = rank,
+                     .phase = phase,
+                     .excess = busy.mean,
+                     .ratio = busy.mean / std::max(usual, 1e-9),
+                     .rest_part = slowest_rest_part(log, typical)};
   }
   // Collectives that wait for a slow device take compute from the other ranks' backward passes.
   const Estimate forward = in_phase(Breakdown::kForward);
@@ -172,7 +177,8 @@ std::map<int, int> stages_of(const RunRecord& run) {
   for (const WorkerSnapshot& worker : run.workers) {
     const auto rank = config::parse_integer(worker.rank);
     const double stage = total_of(worker.measured, Family::kPipelineStage);
-    if (rank && worker.measured.scalars.contains({Family::kPipelineStage}) && stage >= 0 && stage < 1e9)
+    if (rank && worker.measured.scalars.contains({Family::kPipelineStage}) && stage >= 0 &&
+        stage < 1e9)
       stages[static_cast<int>(*rank)] = static_cast<int>(stage);
   }
   return stages;
@@ -182,8 +188,9 @@ std::map<int, int> stages_of(const RunRecord& run) {
 
 Breakdown Breakdown::of(const Steps& steps, double min_wait) {
   const double exposed = std::min(min_wait, steps.waiting());
-  Breakdown parts{.seconds = {steps.mean(region::kForward), steps.mean(region::kBackward), steps.rest(), exposed,
-           steps.waiting() - exposed}, .samples = steps.mean(region::kSamples) * 1e9};
+  Breakdown parts{.seconds = {steps.mean(region::kForward), steps.mean(region::kBackward),
+                              steps.rest(), exposed, steps.waiting() - exposed},
+                  .samples = steps.mean(region::kSamples) * 1e9};
   double& other = parts.rest[kOther] = steps.rest();
   for (size_t part = 0; part < kOther; ++part) {
     parts.rest[part] = std::min(other, steps.mean(region::kData + part));

@@ -23,7 +23,8 @@ void describe_rest(const Diagnosis& diagnosis, std::vector<std::string>& lines) 
   std::vector<std::string> parts;
   for (size_t i = 0; i < Breakdown::kRestParts; ++i) {
     if (overall.rest[i] > 0)
-      parts.push_back(fmt::format("{} {}", Breakdown::kRestNames[i], share_of(overall.rest[i], overall.whole())));
+      parts.push_back(fmt::format("{} {}", Breakdown::kRestNames[i],
+                                  share_of(overall.rest[i], overall.whole())));
   }
   lines.push_back(fmt::format("Of the rest: {}.", fmt::join(parts, ", ")));
   double least_data = 1;
@@ -31,7 +32,8 @@ void describe_rest(const Diagnosis& diagnosis, std::vector<std::string>& lines) 
     least_data = std::min(least_data, own.rest[Breakdown::kData] / std::max(own.whole(), 1e-9));
   if (overall.samples > 0)
     lines.back() += fmt::format(" The average rank trains on {:.{}f} samples per second.",
-                                overall.samples / overall.whole(), overall.samples < 10 * overall.whole() ? 2 : 0);
+                                overall.samples / overall.whole(),
+                                overall.samples < 10 * overall.whole() ? 2 : 0);
   if (least_data >= kDataBound)
     lines.push_back(fmt::format(
         "Every rank waits for data, for at least {:.0f}% of its time. Try a higher num_workers in "
@@ -42,6 +44,7 @@ void describe_rest(const Diagnosis& diagnosis, std::vector<std::string>& lines) 
 
 std::string place_of(const Straggler& slow, const Diagnosis& diagnosis) {
   if (slow.phase != Breakdown::kRest) return std::string("in ") + Breakdown::kNames[slow.phase];
+  if (slow.rest_part == Breakdown::kData) return Breakdown::kRestNames[Breakdown::kData];
   if (slow.rest_part != Breakdown::kOther)
     return std::string("in ") + Breakdown::kRestNames[slow.rest_part];
   return diagnosis.ranks.at(slow.rank).rest[Breakdown::kData] > 0
@@ -65,7 +68,8 @@ std::string describe_pipeline(const Diagnosis& diagnosis) {
     Stage& stage = stages.emplace_back(Stage{.number = number});
     for (const int rank : members) {
       for (size_t i = 0; i < stage.phases.size(); ++i) {
-        const double share = diagnosis.ranks.at(rank).seconds[i] / static_cast<double>(members.size());
+        const double share =
+            diagnosis.ranks.at(rank).seconds[i] / static_cast<double>(members.size());
         stage.phases[i] += share;
         stage.busy += share;
       }
@@ -73,7 +77,8 @@ std::string describe_pipeline(const Diagnosis& diagnosis) {
   }
   if (stages.size() < 2) return "";
   const auto [least, most] = std::ranges::minmax(stages, {}, &Stage::busy);
-  const size_t phase = std::ranges::max({0U, 1U, 2U}, {}, [&](size_t i) { return most.phases[i] - least.phases[i]; });
+  const size_t phase = std::ranges::max({0U, 1U, 2U}, {},
+                                        [&](size_t i) { return most.phases[i] - least.phases[i]; });
   std::vector<std::string> names;
   for (const int rank : ranks[most.number]) names.push_back(fmt::format("rank {}", rank));
   return fmt::format(
@@ -98,12 +103,12 @@ std::string describe_hook(const RunRecord& run, const Diagnosis& diagnosis) {
   if (!was_called && diagnosis.hook_wait == 0) return "";
   const double gain = diagnosis.hook_wait / diagnosis.overall.whole();
   return fmt::format("{}A faster hook would save at most {:.0f}% of a step{}.",
-                    diagnosis.bytes_per_second > 0
-                        ? "The hook achieves " + rounded_bytes(diagnosis.bytes_per_second) + "/s. "
-                        : "",
-                    100 * gain,
-                    gain < kWorthComparing ? ", so another is unlikely to help"
-                                           : "; `ddpd compare` tries other hooks");
+                     diagnosis.bytes_per_second > 0
+                         ? "The hook achieves " + rounded_bytes(diagnosis.bytes_per_second) + "/s. "
+                         : "",
+                     100 * gain,
+                     gain < kWorthComparing ? ", so another is unlikely to help"
+                                            : "; `ddpd compare` tries other hooks");
 }
 
 void describe_stragglers(const RunRecord& run, const Diagnosis& diagnosis,
@@ -117,23 +122,30 @@ void describe_stragglers(const RunRecord& run, const Diagnosis& diagnosis,
       continue;
     }
     const std::string longer = rounded_seconds(slow.excess);
-    const char* peer = diagnosis.stages.contains(slow.rank) ? "its stage's median rank" : "the median rank";
+    const char* peer =
+        diagnosis.stages.contains(slow.rank) ? "its stage's median rank" : "the median rank";
     const std::string how =
         slow.is_by_forward_alone
-            ? fmt::format("its forward passes take {} longer in each step than {}'s ({:+.0f}%)", longer, peer, 100 * slow.ratio)
-            : fmt::format("it is busy for {} longer in each step than {} ({:+.0f}%), mostly {}", longer, peer, 100 * slow.ratio, place_of(slow, diagnosis));
+            ? fmt::format("its forward passes take {} longer in each step than {}'s ({:+.0f}%)",
+                          longer, peer, 100 * slow.ratio)
+            : fmt::format("it is busy for {} longer in each step than {} ({:+.0f}%), mostly {}",
+                          longer, peer, 100 * slow.ratio, place_of(slow, diagnosis));
     lines.push_back(
         fmt::format("Rank {}{} is slow: {}.", rank,
                     run.hosts.contains(rank) ? " on " + printable(run.hosts.at(rank)) : "", how));
   }
   if (!others.empty()) lines.push_back("Also slow: ranks " + join_truncated(others) + ".");
-  if (!diagnosis.stragglers.empty() || std::max<size_t>(run.world_size, diagnosis.ranks.size()) < 2) return;
+  if (!diagnosis.stragglers.empty() || std::max<size_t>(run.world_size, diagnosis.ranks.size()) < 2)
+    return;
   if (diagnosis.could_compare) {
-    lines.emplace_back(diagnosis.stages.empty() ? "No rank is slower than the others." : "No rank is slower than the others of its stage.");
+    lines.emplace_back(diagnosis.stages.empty()
+                           ? "No rank is slower than the others."
+                           : "No rank is slower than the others of its stage.");
   } else {
     lines.emplace_back(diagnosis.stages.empty() || diagnosis.steps < Diagnosis::kMinSteps
                            ? "There are too few steps to compare the ranks."
-                           : "No two ranks run the same stage, so ddpd cannot tell a slow rank from a large stage.");
+                           : "No two ranks run the same stage, so ddpd cannot tell a slow rank "
+                             "from a large stage.");
   }
 }
 

@@ -41,7 +41,9 @@ std::vector<std::string> warnings_about(const JobSnapshot& job) {
   }
   std::vector<std::string> found;
   // Such a worker has said at its first step if the job's hook does not apply.
-  const bool needs_no_hook = (milestones & (region::kTrainsWithoutDdp | region::kModelWrapped | region::kNotAttached)) == region::kTrainsWithoutDdp;
+  const bool needs_no_hook =
+      (milestones & (region::kTrainsWithoutDdp | region::kModelWrapped | region::kNotAttached)) ==
+      region::kTrainsWithoutDdp;
   if (!called && !needs_no_hook)
     found.push_back(fmt::format("no hook was ever called: {}",
                                 why_no_hook(milestones, job.info.has_unattached_worker)));

@@ -34,7 +34,8 @@ void from_json(const Wire& in, StepPosition& at) {
 DDPD_FIELDS(ProcessId, is_server, index)
 DDPD_FIELDS(GroupPosition, rank, size, sequence, last_ops)
 DDPD_FIELDS(Awaited, op, group, group_label, sequence, peer)
-DDPD_FIELDS(RankStatus, id, state, waits_in, model, is_presumed, waited, positions, collective, groups)
+DDPD_FIELDS(RankStatus, id, state, waits_in, model, is_presumed, waited, positions, collective,
+            groups)
 DDPD_FIELDS(Stall, culprits, blamed, is_in_ddp, is_in_step, counts, waited, text)
 DDPD_FIELDS(StallEvent, kind, stall)
 DDPD_FIELDS(RankAssignment, node, nodes, first_rank, world_size, first_role_rank, role_size, counts)

@@ -73,8 +73,8 @@ bool is_in_ddp(const RankStatus& waiter) {
 std::string describe_wait(const RankStatus& waiter) {
   if (waiter.waits_in == Source::kGradients) return "the reduction of gradients";
   if (waiter.waits_in == Source::kBuffers) return "DDP's broadcast";
-  const char* whose =
-      waiter.waits_in == Source::kModel ? "a collective of the step" : "a collective outside the step";
+  const char* whose = waiter.waits_in == Source::kModel ? "a collective of the step"
+                                                        : "a collective outside the step";
   if (waiter.collective.op == region::Op::kNone) return whose;
   return fmt::format("{} ({})", whose, region::name_of(waiter.collective.op));
 }
@@ -196,7 +196,8 @@ std::optional<Stall> find_stall(std::span<const RankStatus> statuses, Duration t
   }
 
   if (!culprits.empty()) {
-    stall.text = holdups.empty() ? describe_culprit(*culprits.front(), lead) : describe_holdup(holdups.front());
+    stall.text = holdups.empty() ? describe_culprit(*culprits.front(), lead)
+                                 : describe_holdup(holdups.front());
     if (culprits.size() > 1)
       stall.text += "; also missing: " + names_of(std::span(culprits).subspan(1));
   } else if (!unreadable.empty()) {
@@ -209,7 +210,8 @@ std::optional<Stall> find_stall(std::span<const RankStatus> statuses, Duration t
   } else {
     stall.text = "no rank is idle elsewhere, so their collectives may not match";
   }
-  stall.text += fmt::format(". Waiting for {:.0f} s, {}", in_seconds(stall.waited), describe_waiters(waiters, lead));
+  stall.text += fmt::format(". Waiting for {:.0f} s, {}", in_seconds(stall.waited),
+                            describe_waiters(waiters, lead));
   return stall;
 }
 

@@ -16,7 +16,7 @@ struct Stall {
   ProcessId blamed;                // the first culprit, or else the rank that has waited longest
   bool is_in_ddp = false;
   bool is_in_step = false;  // the wait is not only in the script's own collectives
-  bool counts = false;  // for the metrics and fail_after; otherwise it only gets a warning
+  bool counts = false;      // for the metrics and fail_after; otherwise it only gets a warning
   Duration waited{};
   std::string text;
 };

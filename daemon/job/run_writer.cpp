@@ -68,7 +68,7 @@ void RunWriter::stall_started(const Stall& stall) {
   for (const ProcessId& culprit : stall.culprits) ranks.push_back(culprit.label());
   write_event("stall_started", {{"ranks", ranks},
                                 {"in_ddp", stall.is_in_ddp},
-{"in_step", stall.is_in_step},
+                                {"in_step", stall.is_in_step},
                                 {"counts", stall.counts},
                                 {"detail", stall.text}});
 }

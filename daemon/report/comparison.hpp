@@ -18,10 +18,10 @@ struct Trial {
 
   HookSpec hook_spec;
   std::string failure;
-  std::string script_hook;      // the script's own hook, if that ran instead of `hook_spec`
-  bool is_unattached = false;   // ddpd could not attach to a model, which ran as plain DDP
+  std::string script_hook;       // the script's own hook, if that ran instead of `hook_spec`
+  bool is_unattached = false;    // ddpd could not attach to a model, which ran as plain DDP
   bool has_called_hook = false;  // and not another, or none, as where it does not apply
-  bool times_launches = false;  // and not the work on the device
+  bool times_launches = false;   // and not the work on the device
   uint64_t steps = 0;
   std::array<double, 3> quartiles{};
   double waiting = 0;

@@ -22,7 +22,8 @@ Json statistics_of(const Distribution& distribution) {
 Json breakdown_as_json(const Breakdown& breakdown) {
   Json parts = {{"whole", breakdown.whole()}};
   for (size_t i = 0; i < Breakdown::kParts; ++i) parts[Breakdown::kKeys[i]] = breakdown.seconds[i];
-  for (size_t i = 0; i < Breakdown::kRestParts; ++i) parts[Breakdown::kRestKeys[i]] = breakdown.rest[i];
+  for (size_t i = 0; i < Breakdown::kRestParts; ++i)
+    parts[Breakdown::kRestKeys[i]] = breakdown.rest[i];
   parts["samples"] = null_if_none(breakdown.samples);
   return parts;
 }
@@ -35,7 +36,7 @@ Json diagnosis_as_json(const RunRecord& run) {
     slow_ranks.push_back(slow.rank);
     details.push_back({{"rank", slow.rank},
                        {"phase", Breakdown::kKeys[slow.phase]},
-{"cause", slow.cause()},
+                       {"cause", slow.cause()},
                        {"excess", slow.excess},
                        {"ratio", slow.ratio}});
   }

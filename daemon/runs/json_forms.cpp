@@ -54,7 +54,13 @@ constexpr std::array<const char*, region::kStepParts + 1> kBlockColumns{"count",
                                                                         "forward_host_excess_ns",
                                                                         "backward_host_excess_ns",
                                                                         "rest_host_excess_ns",
-                                                                        "host_in_hooks_ns", "model_ns", "data_ns", "optimizer_ns", "gc_ns", "checkpoint_ns", "samples"};
+                                                                        "host_in_hooks_ns",
+                                                                        "model_ns",
+                                                                        "data_ns",
+                                                                        "optimizer_ns",
+                                                                        "gc_ns",
+                                                                        "checkpoint_ns",
+                                                                        "samples"};
 
 Json log_as_json(const StepLog& log) {
   Json blocks = Json::array();

@@ -30,7 +30,9 @@ Measurements& Measurements::operator+=(const Measurements& later) {
       dropped = saturating_sum(dropped, 1);
     }
   }
-  const auto is_info = [](const auto& series) { return series.first.family == Family::kWorkerInfo; };
+  const auto is_info = [](const auto& series) {
+    return series.first.family == Family::kWorkerInfo;
+  };
   if (std::ranges::any_of(later.scalars, is_info)) std::erase_if(scalars, is_info);  // a new GPU
   for (const auto& [key, value] : later.scalars) {
     if (scalars.contains(key) || scalars.size() < region::kMaxScalars) {

@@ -42,8 +42,8 @@ struct ProgressSample {
   std::map<uint64_t, GroupPosition> groups;  // by key
 };
 
-/// Reads one region as untrusted input. Whatever the worker writes there, labels are valid text that never changes, and counts never fall. Not
-/// thread-safe.
+/// Reads one region as untrusted input. Whatever the worker writes there, labels are valid text
+/// that never changes, and counts never fall. Not thread-safe.
 class RegionReader {
  public:
   explicit RegionReader(region::Region& region) : region_(&region) {}

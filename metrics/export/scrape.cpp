@@ -40,7 +40,8 @@ class Page {
 
   void histogram(Family family, Labels labels, const Distribution& distribution) {
     const FamilyInfo& info = info_of(family);
-    const auto& is_exported = family == Family::kCollectiveDuration ? kCollectiveBuckets : kUsualBuckets;
+    const auto& is_exported =
+        family == Family::kCollectiveDuration ? kCollectiveBuckets : kUsualBuckets;
     auto& out = add(info.name, info.help, MetricType::Histogram, std::move(labels)).histogram;
     for (size_t i = 0; i < buckets::kCount; ++i) {
       out.sample_count = saturating_sum(out.sample_count, distribution.counts[i]);

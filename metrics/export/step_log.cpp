@@ -22,7 +22,8 @@ double Steps::mean(size_t part) const {
 }
 
 double Steps::waiting() const {
-  return mean(region::kGradients) + mean(region::kBuffers) + mean(region::kModel) + mean(region::kScript);
+  return mean(region::kGradients) + mean(region::kBuffers) + mean(region::kModel) +
+         mean(region::kScript);
 }
 
 double Steps::busy() const { return std::max(0.0, mean(region::kWhole) - waiting()); }

@@ -84,8 +84,7 @@ void ddpd_activity_end() {
 void ddpd_note_batch(uint64_t loader, uint64_t samples) {
   meter::Process& own = meter::process();
   if (!own.profiler) return;
-  own.events.post_untimed(
-      [=, &profiler = *own.profiler] { profiler.note_batch(loader, samples); });
+  own.events.post_untimed([=, &profiler = *own.profiler] { profiler.note_batch(loader, samples); });
 }
 
 void ddpd_bucket_complete(uint64_t bucket, const char* op, int64_t sent_bytes, int is_lossy,

@@ -36,7 +36,8 @@ CollectiveProfiler::Collective CollectiveProfiler::launch(const ddpd_collective_
                                                           bool is_measured) {
   Group& group = group_of(info);
   const auto op = static_cast<region::Op>(info.op);
-  Collective collective{&group, op, info.peer, region::is_point_to_point(op) ? 0 : ++group.launched};
+  Collective collective{&group, op, info.peer,
+                        region::is_point_to_point(op) ? 0 : ++group.launched};
   if (!is_measured) return collective;
   const auto labels = {region::name_of(op), info.backend, group.label.c_str()};
   collective.duration.emplace(Family::kCollectiveDuration, labels);

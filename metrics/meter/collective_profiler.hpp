@@ -13,8 +13,8 @@
 
 namespace ddpd::meter {
 
-/// Turns the events of a process's collectives into their metrics, and publishes how far it has come
-/// in each group. Like the StepProfiler, it reads no clock and is not thread-safe.
+/// Turns the events of a process's collectives into their metrics, and publishes how far it has
+/// come in each group. Like the StepProfiler, it reads no clock and is not thread-safe.
 class CollectiveProfiler {
  public:
   struct Group {

@@ -29,7 +29,8 @@ region::StepPart host_part_before(StepEvent event) {
 // A rank that has left its loop too early is then still seen to be behind.
 void StepProfiler::open(uint32_t number, std::string label, const char* group) {
   const uint64_t key = digest_of(label, digest_of(group != nullptr ? group : "")) | 1U;
-  Model& model = models_[number] = {.label = std::move(label), .key = key, .is_ddp = group != nullptr};
+  Model& model =
+      models_[number] = {.label = std::move(label), .key = key, .is_ddp = group != nullptr};
   for (size_t tries = 0;
        tries < region::kMaxModelSlots && model.model_slot == region::kMaxModelSlots; ++tries) {
     const size_t model_slot = slots_used_++ % region::kMaxModelSlots;

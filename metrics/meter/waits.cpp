@@ -151,8 +151,8 @@ void ddpd_wait_begin(uint32_t source, uint32_t model) {
   const auto given =
       static_cast<Source>(std::clamp<uint32_t>(source, 1, region::kSourceNames.size() - 1));
   const Source known = meter::actual_source(given);
-  bool is_counted = this_thread.counted_waits == 0 &&
-                    (known < Source::kModel || meter::is_on_models_stream());
+  bool is_counted =
+      this_thread.counted_waits == 0 && (known < Source::kModel || meter::is_on_models_stream());
   if (is_counted) {
     meter::CollectivePtr awaited;
     if (meter::Process& own = meter::process();

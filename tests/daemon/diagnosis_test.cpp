@@ -73,7 +73,8 @@ TEST(Diagnosis, AWaitForALateRankAndZerosBroadcastsAreNothingThatAHookCouldSave)
     run.workers[rank].steps.add(0, step);
   }
   EXPECT_THAT(summarize(run, Diagnosis(run)).back(), HasSubstr("at most 1% of a step"));
-  run.workers[0].measured.histograms[{Family::kHookDuration, {"Net", "script:hook_with_zero_fn"}}] = {};
+  run.workers[0]
+      .measured.histograms[{Family::kHookDuration, {"Net", "script:hook_with_zero_fn"}}] = {};
   EXPECT_THAT(summarize(run, Diagnosis(run)).back(), HasSubstr("no other hook can replace it"));
 }
 
@@ -82,12 +83,14 @@ TEST(Diagnosis, ComparesAPipelinesRanksOnlyWithinTheirStage) {
     return std::array{rank >= 3 ? 100.0 : 0.0, rank == 1 ? 30.0 : 0.0, 0.0};
   });
   for (size_t rank = 0; rank < run.workers.size(); ++rank)
-    run.workers[rank].measured.scalars[{Family::kPipelineStage}] = stored_form(Family::kPipelineStage, rank >= 3 ? 1 : 0);
+    run.workers[rank].measured.scalars[{Family::kPipelineStage}] =
+        stored_form(Family::kPipelineStage, rank >= 3 ? 1 : 0);
   const Diagnosis found(run);
   ASSERT_EQ(found.stragglers.size(), 1U);
   EXPECT_EQ(found.stragglers[0].rank, 1);
   EXPECT_STREQ(found.stragglers[0].cause(), "backward");
-  EXPECT_THAT(summarize(run, found), testing::Contains(HasSubstr("busiest stage is 1 (rank 3, rank 4, rank 5)")));
+  EXPECT_THAT(summarize(run, found),
+              testing::Contains(HasSubstr("busiest stage is 1 (rank 3, rank 4, rank 5)")));
 }
 
 TEST(Diagnosis, NamesTheSlowRankAndItsPhaseThroughNoiseAmongManyAndOverLongRuns) {

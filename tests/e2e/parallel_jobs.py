@@ -53,7 +53,9 @@ def assert_counts(run, kind, ranks):
         assert metrics.sum("ddpd_step_duration_seconds_count", rank=rank) == STEPS - 1
         assert metrics.sum("ddpd_samples_total", rank=rank) == STEPS * BATCH
         for phase in ("forward", "backward"):
-            assert metrics.sum("ddpd_phase_duration_seconds_count", rank=rank, phase=phase) == passes
+            assert (
+                metrics.sum("ddpd_phase_duration_seconds_count", rank=rank, phase=phase) == passes
+            )
         hook_calls = 0
         for (op, group), count in collectives_per_step(kind, rank, ranks).items():
             labels = {"rank": rank, "op": op} | ({"group": group} if group else {})

@@ -1,6 +1,7 @@
 """Jobs without DDP on the simulated accelerator, which also checks their use of streams."""
 
 import pytest
+
 from parallel_jobs import (
     BLOCKS,
     KINDS,
@@ -11,7 +12,6 @@ from parallel_jobs import (
     stragglers,
     under_torchrun,
 )
-
 from simulated import results_in
 
 PACED = {"device": "sim", "block_seconds": 0.005, "settings": {"collective_seconds": 0.002}}
@@ -47,7 +47,9 @@ def test_fsdps_collectives_take_their_virtual_times_and_only_the_exposed_ones_ar
     assert parts["backward"] == pytest.approx(BLOCKS * 0.01, rel=0.05)
     # Compute hides all but a step's first all-gather and its last reduce-scatter.
     assert parts["transfer"] + parts["late_rank"] == pytest.approx(2 * 0.002, rel=0.1)
-    assert parts["whole"] == pytest.approx(float((run.folder / "seconds").read_text()) / 5, rel=0.02)
+    assert parts["whole"] == pytest.approx(
+        float((run.folder / "seconds").read_text()) / 5, rel=0.02
+    )
     for entry in run.report["latencies"]:
         if entry["labels"].get("op") in ("all_gather", "reduce_scatter"):
             assert entry["overall"]["p50"] == pytest.approx(0.002, rel=0.1)

@@ -160,7 +160,7 @@ def test_the_tutorial_finds_the_slow_rank_and_its_fix_works(terminal):
     assert re.findall(r"(?m)^ +(\d) +up +[1-9]", output_of(status)) == ["0", "1"]
     assert job.wait(DEADLINE) == 0
 
-    finding = r"Rank 1 on \S+ is slow: .*?, mostly outside forward and backward, as in data loading"
+    finding = r"Rank 1 on \S+ is slow: .*?, mostly waiting for data"
     assert re.search(finding, " ".join(page.split()))
     assert re.search(finding, output_of(report))
     assert [(s["rank"], s["phase"]) for s in run.report["straggler_details"]] == [(1, "rest")]

@@ -3,14 +3,15 @@
 import json
 
 import pytest
-from parallel_jobs import BLOCKS, STEPS, assert_same_results, command, under_torchrun
 
 from harness import DEADLINE, ddpd, preloaded, wait_for
+from parallel_jobs import BLOCKS, STEPS, assert_same_results, command, under_torchrun
 from simulated import results_in
 
 
 @pytest.mark.parametrize(
-    ("hook", "tolerance", "share_sent"), [("bf16", 6e-3, 0.5), ("fp16", 1e-3, 0.5), ("int8", 2e-2, 0.27)]
+    ("hook", "tolerance", "share_sent"),
+    [("bf16", 6e-3, 0.5), ("fp16", 1e-3, 0.5), ("int8", 2e-2, 0.27)],
 )
 def test_a_lossy_hook_gives_the_mean_gradient_for_fewer_bytes(start, hook, tolerance, share_sent):
     run = start(preloaded("fsdp_gradients.py"), 3, hook=hook).wait()
@@ -56,14 +57,18 @@ def test_a_hook_that_cannot_apply_says_so_at_the_first_step(start, tmp_path, kin
         ("override", "bf16", "the job's hook replaces OwnReduceScatter"),
     ],
 )
-def test_the_scripts_own_reduce_scatter_stays_unless_it_is_overridden(start, policy, label, warning):
+def test_the_scripts_own_reduce_scatter_stays_unless_it_is_overridden(
+    start, policy, label, warning
+):
     run = start(command(kind="custom_fsdp"), 2, hook="bf16", script_hook=policy).wait()
     assert run.metrics.hook_labels("hook") == {label}
     assert warning in run.stderr
 
 
 def test_compare_tries_the_hooks_that_apply_and_says_which_do_not(tmp_path):
-    (tmp_path / "job.yaml").write_text(json.dumps({"command": command(steps=40), "workers_per_node": 2}))
+    (tmp_path / "job.yaml").write_text(
+        json.dumps({"command": command(steps=40), "workers_per_node": 2})
+    )
     result = ddpd("compare", tmp_path / "job.yaml", "--hooks=int8,powersgd", "--steps=10", "--json")
     trials = {trial["hook"]: trial for trial in json.loads(result.stdout)["trials"]}
     assert trials["powersgd"]["failure"] == "the hook does not apply to this model"

@@ -13,11 +13,11 @@ import torch
 
 from every_hook import assert_near, plain_gradients
 from harness import (
-    NEWEST_TORCH,
-    OLDEST_TORCH,
     BUILD,
     DDPD,
     EXAMPLES,
+    NEWEST_TORCH,
+    OLDEST_TORCH,
     ROOT,
     Run,
     RunFolder,

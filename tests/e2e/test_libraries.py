@@ -90,7 +90,9 @@ def test_the_ranks_of_accelerate_launch_are_measured_each_as_its_own(start, pyth
     assert run.report["stragglers"] == [2]
 
 
-def test_trainer_with_fsdp_has_torchruns_weights_and_its_slow_rank_is_named(start, python, tmp_path):
+def test_trainer_with_fsdp_has_torchruns_weights_and_its_slow_rank_is_named(
+    start, python, tmp_path
+):
     command = [python, str(SCRIPTS / "library_transformers_fsdp.py")]
     torchrun(len(RANKS), "--no-python", *command, cwd=tmp_path)
     run = start(command, len(RANKS)).wait()

@@ -10,6 +10,7 @@ import urllib.error
 
 import pytest
 
+import parallel_jobs
 from harness import ROOT, Service, ddpd, http_get, preloaded, python, shell, wait_for
 from prometheus import discovering, prometheus
 
@@ -89,8 +90,9 @@ def every_metric(start_shared, tmp_path_factory):
         metrics={"listen": 0, "per_bucket": True},
     )
     lossy = start_shared(trainer, workers=2, hook="int8", name='a "quoted"\\\nname')
+    pipeline = start_shared(parallel_jobs.command(kind="ScheduleGPipe", device="sim", steps=2), 2)
     with contextlib.closing(Service(tmp_path_factory.mktemp("service"), {}, {})) as service:
-        return [servers.wait().metrics, lossy.wait().metrics, service.scrape()]
+        return [*(run.wait().metrics for run in (servers, lossy, pipeline)), service.scrape()]
 
 
 def test_names_types_and_labels_are_the_golden_ones_and_documented(every_metric):

@@ -6,6 +6,8 @@ import signal
 
 import psutil
 import pytest
+
+from harness import DEADLINE, SCRIPTS, script, wait_for
 from parallel_jobs import (
     STEPS,
     assert_counts,
@@ -14,8 +16,6 @@ from parallel_jobs import (
     stragglers,
     under_torchrun,
 )
-
-from harness import DEADLINE, SCRIPTS, script, wait_for
 
 WARN_AFTER = 2
 

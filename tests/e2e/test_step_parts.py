@@ -59,7 +59,8 @@ def test_zeros_broadcasts_are_waits_of_the_script_and_no_part_of_the_optimizer(s
     assert metrics.sum("ddpd_collective_duration_seconds_count", op="broadcast", rank=0) > STEPS * 6
     in_broadcasts = metrics.sum("ddpd_collective_wait_seconds_total", op="broadcast")
     not_for_gradients = (
-        metrics.sum("ddpd_comm_wait_seconds_total", source=source) for source in ("script", "buffers")
+        metrics.sum("ddpd_comm_wait_seconds_total", source=source)
+        for source in ("script", "buffers")
     )
     assert 0 < in_broadcasts <= sum(not_for_gradients)
 
@@ -75,7 +76,9 @@ def test_a_workers_memory_and_cpu_time_are_those_of_its_process(start):
             metrics.sum(f"ddpd_worker_{name}", rank=0)
             for name in ("resident_memory_bytes", "cpu_seconds_total")
         ]
-        return found == pytest.approx([process.memory_info().rss, times.user + times.system], rel=0.05)
+        return found == pytest.approx(
+            [process.memory_info().rss, times.user + times.system], rel=0.05
+        )
 
     wait_for(agrees, "the worker's usage")
     assert run.scrape().hook_calls(rank=0) > 0

@@ -6,7 +6,17 @@ import shutil
 
 import pytest
 
-from harness import DDPD, DEADLINE, NEWEST_TORCH, OLDEST_TORCH, SCRIPTS, call, require, user_environment, wait_for
+from harness import (
+    DDPD,
+    DEADLINE,
+    NEWEST_TORCH,
+    OLDEST_TORCH,
+    SCRIPTS,
+    call,
+    require,
+    user_environment,
+    wait_for,
+)
 from parallel_jobs import KINDS, assert_counts, assert_same_results, stragglers
 from simulated import results_in
 
@@ -44,10 +54,17 @@ def run_in(venv, start, name, *arguments, ranks=2, **keys):
 )
 def test_it_has_torchruns_weights_and_is_measured(venv, start, tmp_path, job):
     ranks = 4 if job["kind"] in ("hybrid", "Schedule1F1B") else 2
-    troubled = job | {"slow": [1, "optimizer" if "compile" not in job else "data", 0.2], "stuck": [0, 5]}
-    run = run_in(venv, start, "parallel.py", json.dumps(troubled), ranks=ranks, stall={"warn_after": 2})
+    troubled = job | {
+        "slow": [1, "optimizer" if "compile" not in job else "data", 0.2],
+        "stuck": [0, 5],
+    }
+    run = run_in(
+        venv, start, "parallel.py", json.dumps(troubled), ranks=ranks, stall={"warn_after": 2}
+    )
     wait_for((run.folder / "stuck").exists, "the hang", DEADLINE)
-    wait_for(lambda: re.search(r"stalled: rank 0 on \S+ has not .*, in step 5", run.stderr), "the stall")
+    wait_for(
+        lambda: re.search(r"stalled: rank 0 on \S+ has not .*, in step 5", run.stderr), "the stall"
+    )
     (run.folder / "go").touch()
     run.wait()
 

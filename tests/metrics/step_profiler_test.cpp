@@ -195,8 +195,12 @@ TEST_F(Profiled, EachMomentOfAStepBelongsToOnePart) {
   profiler.note(2, StepEvent::kStepEnds, {now});
 
   Steps expected;
-  for (const auto& [part, ms] : {std::pair{region::kWhole, 54}, {region::kForward, 10}, {region::kBackward, 20},
-                                 {region::kModel, 7}, {region::kOptimizer, 8}, {region::kGc, 4}})
+  for (const auto& [part, ms] : {std::pair{region::kWhole, 54},
+                                 {region::kForward, 10},
+                                 {region::kBackward, 20},
+                                 {region::kModel, 7},
+                                 {region::kOptimizer, 8},
+                                 {region::kGc, 4}})
     expected.ns[part] = ms * kMs;
   expected.ns[region::kSamples] = 16;
   EXPECT_EQ(job.snapshot().workers[0].steps.total().ns, expected.ns);
@@ -209,7 +213,8 @@ TEST_F(Profiled, TheReducersOwnCollectiveIsAPartOfItsWaitForGradients) {
   events.post(DeviceEventQueue::kMainStream,
               [this](const EventTime& at) { profiler.begin_wait(Source::kScript, 0, at); });
   kernel(3);
-  events.post(DeviceEventQueue::kMainStream, [this](const EventTime& at) { profiler.end_wait(at); });
+  events.post(DeviceEventQueue::kMainStream,
+              [this](const EventTime& at) { profiler.end_wait(at); });
   note(StepEvent::kStepEnds);
   finish(6);
   EXPECT_EQ(sample().wait.source, Source::kGradients);

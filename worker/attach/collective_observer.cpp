@@ -7,7 +7,6 @@
 #include "comm/compat/groups.hpp"
 #include "ddpd/record.h"
 #include "protocol/collectives.hpp"
-#include "worker/runtime/device_timing.hpp"
 #include "worker/runtime/training_session.hpp"
 
 namespace ddpd {
@@ -16,6 +15,16 @@ namespace {
 using region::Op;
 
 thread_local std::optional<TimedCollectives> coalesced;
+
+struct FirstDevice {
+  std::atomic_flag is_known;
+  std::function<void(c10::Device)> use;
+};
+
+FirstDevice& first_device() {
+  static auto* const only = new FirstDevice;
+  return *only;
+}
 
 Op op_named(std::string_view name) {
   // The first part that the name contains decides.
@@ -70,9 +79,9 @@ class Observer final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
     const auto launch = [&] {
-      op.redispatchBoxed(
-          keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect),
-          stack);
+      op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER,
+                                                    c10::DispatchKey::BackendSelect),
+                         stack);
     };
     const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, arguments_);
     c10::Device device = c10::kMeta;
@@ -96,10 +105,13 @@ class Observer final : public c10::OperatorKernel {
     }
     if (coalesced) return coalesced->push_back(*collective);
     if (!work) return collective->complete();
-    // Only these of Gloo's have a future. Any other collective is complete when it has been awaited.
-    if (is_async && device.is_cpu() && dynamic_cast<c10d::ProcessGroupGloo::AsyncWork*>(work.get()) != nullptr)
-      work->getFuture()->addCallback([timed = *collective](c10::ivalue::Future& /*done*/) { timed.complete(); },
-                                     /*uses_future=*/false);
+    // Only these of Gloo's have a future. Any other collective is complete when it has been
+    // awaited.
+    if (is_async && device.is_cpu() &&
+        dynamic_cast<c10d::ProcessGroupGloo::AsyncWork*>(work.get()) != nullptr)
+      work->getFuture()->addCallback(
+          [timed = *collective](c10::ivalue::Future& /*done*/) { timed.complete(); },
+          /*uses_future=*/false);
     stack->back() = timed_work(std::move(work), {*collective});
   }
 
@@ -110,7 +122,8 @@ class Observer final : public c10::OperatorKernel {
     uint64_t bytes = 0;
     for (const c10::IValue& argument : arguments.slice(0, group_))
       bytes = std::max(bytes, bytes_and_device(argument, device));
-    // A barrier's tensor is a dummy, perhaps on a GPU that this rank never uses. It blocks the host.
+    // A barrier's tensor is a dummy, perhaps on a GPU that this rank never uses. It blocks the
+    // host.
     if (op_ == Op::kBarrier) bytes = 0;
     const bool is_on_device = !device.is_cpu() && op_ != Op::kBarrier;
     if (device.is_meta() || (is_on_device && compat::is_capturing(device))) return std::nullopt;
@@ -125,7 +138,9 @@ class Observer final : public c10::OperatorKernel {
         .op = static_cast<uint32_t>(op_),
         .backend = backend.c_str(),
         .group_name = name.c_str(),
-        .group_label = is_described ? description.c_str() : name.empty() ? "default_pg" : name.c_str(),
+        .group_label = is_described   ? description.c_str()
+                       : name.empty() ? "default_pg"
+                                      : name.c_str(),
         .rank = group->getRank(),
         .size = group->getSize(),
         .peer = peer_ ? static_cast<int>(arguments[*peer_].toInt()) : -1,
@@ -135,7 +150,7 @@ class Observer final : public c10::OperatorKernel {
       ddpd_collective_count(&info);
       return std::nullopt;
     }
-    if (is_on_device) time_on(device);
+    if (is_on_device && !first_device().is_known.test_and_set()) first_device().use(device);
     return TimedCollective(info);
   }
 
@@ -154,16 +169,18 @@ void add_observers(torch::Library& library) {
     if (!op || op->hasKernelForDispatchKey(c10::DispatchKey::BackendSelect)) continue;
     const std::optional<int> group = op->schema().argumentIndexWithName("process_group");
     if (!group) continue;
-    library.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunctor(
-                                                  std::make_unique<Observer>(op->schema(), *group)));
+    library.impl(
+        c10::toString(name).c_str(),
+        torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Observer>(op->schema(), *group)));
   }
 }
 
 }  // namespace
 
-void observe_collectives() {
+void observe_collectives(std::function<void(c10::Device)> use_device) {
   static std::atomic_flag has_begun;
   if (ddpd_attached() == 0 || has_begun.test_and_set()) return;
+  first_device().use = std::move(use_device);
   // Never destroyed, since collectives may run while the process exits.
   static auto* const library = new torch::Library(
       torch::Library::IMPL, "c10d", c10::DispatchKey::BackendSelect, __FILE__, __LINE__);
@@ -173,7 +190,8 @@ void observe_collectives() {
 void begin_coalescing() { coalesced.emplace(); }
 
 WorkPtr end_coalescing(WorkPtr work) {
-  TimedCollectives collectives = std::exchange(coalesced, std::nullopt).value_or(TimedCollectives());
+  TimedCollectives collectives =
+      std::exchange(coalesced, std::nullopt).value_or(TimedCollectives());
   if (work && !collectives.empty()) return timed_work(std::move(work), std::move(collectives));
   for (const TimedCollective& collective : collectives) {
     collective.enter();

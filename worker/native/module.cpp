@@ -88,7 +88,12 @@ PYBIND11_MODULE(_native, module) {
         if (DdpAdapter* adapter = adapter_of(reducer)) adapter->leave_old_group();
       },
       without_gil);
-  module.def("observe_collectives", observe_collectives);
+  module.def("observe_collectives", [](py::function use_device) {
+    observe_collectives([use_device = use_device.release()](c10::Device device) {
+      const py::gil_scoped_acquire gil;
+      use_device(device);
+    });
+  });
   module.def("note_training_thread", note_training_thread);
   module.def("begin_coalescing", begin_coalescing);
   module.def("end_coalescing", end_coalescing, without_gil);

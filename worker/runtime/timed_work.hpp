@@ -30,8 +30,8 @@ class TimedCollective {
 
 using TimedCollectives = c10::SmallVector<TimedCollective, 1>;
 
-/// Returns a Work that acts as `work`, and times the waits for it. It stands for several collectives
-/// if the backend has coalesced them; the wait then counts as the first one's.
+/// Returns a Work that acts as `work`, and times the waits for it. It stands for several
+/// collectives if the backend has coalesced them; the wait then counts as the first one's.
 WorkPtr timed_work(WorkPtr work, TimedCollectives collectives);
 
 }  // namespace ddpd

@@ -116,7 +116,8 @@ FuturePtr TrainingSession::reduce(ReduceRequest request, const BucketParameters&
   const Bucket bucket{std::move(request), communicator_, parameters, step_, buckets_.size() - 1};
   FuturePtr future;
   try {
-    const auto reset = c10::make_scope_exit([was = std::exchange(is_reducing, true)] { is_reducing = was; });
+    const auto reset =
+        c10::make_scope_exit([was = std::exchange(is_reducing, true)] { is_reducing = was; });
     future = hook_->reduce(bucket);
   } catch (...) {
     pending->complete(/*failed=*/true);

@@ -235,7 +235,9 @@ gc.collect()
 graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"] if job.compile else 0
 # FSDP2 frees gradients without record_stream, which is safe by a wait that comes only later. The
 # simulator objects all the same, so the tests compare its objections with those under torchrun.
-races = {re.sub(r"\d+", "", race) for race in torch.sim.take_errors()} if job.device == "sim" else {}
+races = (
+    {re.sub(r"\d+", "", race) for race in torch.sim.take_errors()} if job.device == "sim" else {}
+)
 torch.save({"weights": local, "graphs": graphs, "races": races}, f"result-{rank}.pt")
 dist.barrier()
 dist.destroy_process_group()

@@ -8,11 +8,42 @@ from types import ModuleType, TracebackType
 import torch
 import torch.distributed as dist
 
-from ddpd import (_activities, _data_loader, _ddp, _device, _fsdp, _groups, _hooks, _lightning, _pipeline, _rank, _recorder, _reduce_scatter, _remedies, _steps, _store_connect, _threads, _wait_timing)
+from ddpd import (
+    _activities,
+    _data_loader,
+    _ddp,
+    _device,
+    _fsdp,
+    _groups,
+    _hooks,
+    _lightning,
+    _pipeline,
+    _rank,
+    _recorder,
+    _reduce_scatter,
+    _remedies,
+    _steps,
+    _store_connect,
+    _threads,
+    _wait_timing,
+)
 from ddpd._patching import hide_from_dynamo
 from ddpd._protocol import Milestone
 
-_CALLED_IN_A_STEP = (_activities, _data_loader, _ddp, _device, _fsdp, _groups, _pipeline, _recorder, _reduce_scatter, _steps, _threads, _wait_timing)
+_CALLED_IN_A_STEP = (
+    _activities,
+    _data_loader,
+    _ddp,
+    _device,
+    _fsdp,
+    _groups,
+    _pipeline,
+    _recorder,
+    _reduce_scatter,
+    _steps,
+    _threads,
+    _wait_timing,
+)
 
 
 def patch(ddp_module: ModuleType) -> None:

@@ -66,7 +66,9 @@ def _rows_of(batch: object, depth: int = 3) -> int:
     if isinstance(batch, torch.Tensor):
         return batch.size(0) if batch.dim() > 0 else 0
     if depth > 0 and isinstance(batch, (Mapping, list, tuple)):
-        for _, item in zip(range(8), batch.values() if isinstance(batch, Mapping) else batch, strict=False):
+        for _, item in zip(
+            range(8), batch.values() if isinstance(batch, Mapping) else batch, strict=False
+        ):
             if rows := _rows_of(item, depth - 1):
                 return rows
     return 0

@@ -187,7 +187,11 @@ class FallbackHook:
                 return self._group.allreduce([tensor.mul_(scale)]).get_future()
         if scale != 1:
             tensor.mul_(scale)
-        if tensor.is_sparse and tensor.is_cpu and backend_name(self._group, tensor.device) == "gloo":
+        if (
+            tensor.is_sparse
+            and tensor.is_cpu
+            and backend_name(self._group, tensor.device) == "gloo"
+        ):
             _sparse_sum.sum_in_place(tensor, self._group)
             done: torch.futures.Future[torch.Tensor] = torch.futures.Future()
             done.set_result(tensor)

@@ -89,7 +89,12 @@ class _HookedReduceScatter:
         return getattr(self._original, name)
 
     def __call__(
-        self, output_tensor: torch.Tensor, input_tensor: torch.Tensor, group: Any, op: Any, **more: Any
+        self,
+        output_tensor: torch.Tensor,
+        input_tensor: torch.Tensor,
+        group: Any,
+        op: Any,
+        **more: Any,
     ) -> Any:
         model = tracker.model_number()
         hook = _hook_for(type(self._original))
@@ -102,7 +107,11 @@ class _HookedReduceScatter:
         try:
             if compress is None:
                 work = self._original(
-                    output_tensor=output_tensor, input_tensor=input_tensor, group=group, op=op, **more
+                    output_tensor=output_tensor,
+                    input_tensor=input_tensor,
+                    group=group,
+                    op=op,
+                    **more,
                 )
             else:
                 sent = compress(output_tensor, input_tensor, group, self._scale_of(op, group))

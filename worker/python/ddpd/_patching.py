@@ -79,7 +79,9 @@ def hide_from_dynamo(module_name: str) -> None:
         items += [member for item in items if type(item) is type for member in vars(item).values()]
         for item in items:
             function = getattr(item, "__wrapped__", item) if callable(item) else None
-            if getattr(function, "__module__", None) == module_name and hasattr(function, "__code__"):
+            if getattr(function, "__module__", None) == module_name and hasattr(
+                function, "__code__"
+            ):
                 skip(function.__code__)  # type: ignore[union-attr]
 
     when_imported("torch._dynamo", lambda _: hide(sys.modules["torch._dynamo.eval_frame"]))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from ddpd import _activities, _meter, _recorder, _stacks, _steps, _threads, _wait_timing
+from ddpd import _activities, _device, _meter, _recorder, _stacks, _steps, _threads, _wait_timing
 from ddpd._patching import Function, wrap
 
 _started_in = 0  # a process id, since a fork may become a rank of its own
@@ -36,7 +36,7 @@ def start() -> None:
     _meter.start_rank()
     _threads.start()
     _stacks.serve()
-    _wait_timing.observe_collectives()
+    _wait_timing.observe_collectives(_device.use)
     _activities.time_garbage_collection()
 
 

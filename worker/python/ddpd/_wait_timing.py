@@ -8,6 +8,7 @@ by identity.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -34,9 +35,10 @@ def patch_ddp(ddp_module: ModuleType) -> None:
 
 
 @functools.cache
-def observe_collectives() -> None:
+def observe_collectives(use_device: Callable[[torch.device], None]) -> None:
+    """The native module calls `use_device` before the first collective on an accelerator."""
     if native := _extension.native():
-        native.observe_collectives()
+        native.observe_collectives(use_device)
         _patch_coalescing(native)
         return
     _count(dist.Work, "wait", Source.MODEL)
