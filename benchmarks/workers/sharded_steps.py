@@ -1,4 +1,4 @@
-"""`sharded_steps.py SOCKET`: runs an FSDP2 step for each byte that comes, and replies with its time."""
+"""`sharded_steps.py SOCKET`: runs an FSDP2 step for each byte, and replies with its time."""
 
 from __future__ import annotations
 

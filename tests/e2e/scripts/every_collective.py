@@ -1,4 +1,4 @@
-"""Calls each of torch.distributed's collectives on 2 ranks, and checks the results and the Works."""
+"""Calls each of c10d's collectives on 2 ranks, and checks the results and the Works."""
 
 import datetime
 import threading

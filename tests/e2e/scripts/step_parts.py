@@ -1,6 +1,6 @@
 """step_parts.py ddp|fsdp|zero|closure|no_optimizer SECONDS: trains with delays in known places.
 
-SECONDS is JSON, with a delay for any of the places. The script saves how long each delay really took.
+SECONDS is JSON, with a delay for any of the places. It saves how long the delays really took.
 """
 
 import collections

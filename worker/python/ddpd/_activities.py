@@ -29,7 +29,11 @@ def patch() -> None:
 @functools.cache
 def time_garbage_collection() -> None:
     gc.callbacks.append(_on_collection)
-    atexit.register(lambda: _on_collection in gc.callbacks and gc.callbacks.remove(_on_collection))
+    atexit.register(_stop_timing_garbage_collection)  # before this module's names are cleared
+
+
+def _stop_timing_garbage_collection() -> None:
+    gc.callbacks[:] = [callback for callback in gc.callbacks if callback is not _on_collection]
 
 
 def _on_collection(phase: str, info: dict[str, int]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -66,9 +67,7 @@ def _rows_of(batch: object, depth: int = 3) -> int:
     if isinstance(batch, torch.Tensor):
         return batch.size(0) if batch.dim() > 0 else 0
     if depth > 0 and isinstance(batch, (Mapping, list, tuple)):
-        for _, item in zip(
-            range(8), batch.values() if isinstance(batch, Mapping) else batch, strict=False
-        ):
+        for item in itertools.islice(batch.values() if isinstance(batch, Mapping) else batch, 8):
             if rows := _rows_of(item, depth - 1):
                 return rows
     return 0

@@ -97,7 +97,8 @@ class _HookedReduceScatter:
         **more: Any,
     ) -> Any:
         model = tracker.model_number()
-        hook = _hook_for(type(self._original))
+        kind = type(self._original)
+        hook = _hook_for(kind.__module__, kind.__name__)
         compress = _reduce_scatter.for_hook(hook, input_tensor)
         on_device = not input_tensor.is_cpu
         bucket = _meter.bucket_begin(model, hook.encode(), input_tensor.nbytes)
@@ -134,7 +135,9 @@ class _HookedReduceScatter:
         """Returns what FSDP2 wants the sum multiplied by."""
         if op == dist.ReduceOp.SUM:
             return 1
-        return 1 / float(group.size() if op == dist.ReduceOp.AVG else self._divisor)
+        if op == dist.ReduceOp.AVG or self._divisor is None:
+            return 1 / int(group.size())
+        return 1 / self._divisor  # the op is a PREMUL_SUM, which does not tell its factor
 
 
 def _op_label(hook: str, group: Any, device: torch.device) -> bytes:
@@ -144,10 +147,9 @@ def _op_label(hook: str, group: Any, device: torch.device) -> bytes:
 
 
 @functools.cache
-def _hook_for(reduce_scatter: type) -> str:
+def _hook_for(module: str, name: str) -> str:
     """Returns the `hook` label for a model that has this class of ReduceScatter."""
-    if not reduce_scatter.__module__.startswith("torch.distributed.fsdp."):
-        name = reduce_scatter.__name__
+    if not module.startswith("torch.distributed.fsdp."):
         # Under script_hook: fail, too, the script's stays. The first step warns of that.
         if job_variables().get(Variable.SCRIPT_HOOK) != "override" or job_hook() == "allreduce":
             tracker.why_hook_is_unused = (

@@ -41,7 +41,7 @@ def start() -> None:
 
 
 def _take_own_region(rank: int, world_size: int) -> None:
-    """If there are more ranks than ddpd has started, the script has started them, as by mp.spawn."""
+    """If there are more ranks than workers, the script has started them, as by mp.spawn."""
     global _spawned_as
     if 0 < _recorder.job_world_size() < world_size and _spawned_as != (os.getpid(), rank):
         _spawned_as = os.getpid(), rank

@@ -1,4 +1,4 @@
-"""The lossy hooks as reduce-scatters, for FSDP2. They are tensor operations, so any device runs them.
+"""The lossy hooks as reduce-scatters, for FSDP2. They are tensor operations, for any device.
 
 Each takes (shard, whole, group, scale), sets `shard` to this rank's part of the sum over ranks of
 whole * scale, and returns the bytes that it has sent. None reads a value on the host.
@@ -55,8 +55,8 @@ def _cast(
 def _int8(shard: torch.Tensor, whole: torch.Tensor, group: dist.ProcessGroup, scale: float) -> int:
     """Sends each rank its part in bytes, and adds the parts in float32.
 
-    Error feedback would need a residual of the whole gradient on each rank, which is the memory that
-    FSDP2 saves. So the rounding is dithered instead, which has no bias either.
+    Error feedback would need a residual of the whole gradient on each rank, which is the memory
+    that FSDP2 saves. So the rounding is dithered instead, which has no bias either.
     """
     global _calls
     _calls += 1

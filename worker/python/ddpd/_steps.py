@@ -5,8 +5,8 @@ It needs to know nothing of how the model is parallelised:
 - Forward begins at the first call of a module that has parameters, with gradients enabled. A global
   forward hook sees that call, and removes itself at once, so the model's other modules run as ever.
 - Backward is a call of backward(), and ends forward.
-- A step ends with the first optimizer to step after that. In a script that has no optimizer, it ends
-  when the next forward pass begins.
+- A step ends with the first optimizer to step after that. In a script that has no optimizer, it
+  ends when the next forward pass begins.
 """
 
 from __future__ import annotations

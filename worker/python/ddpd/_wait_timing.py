@@ -1,8 +1,8 @@
 """Counts the time in which a rank is blocked in a collective.
 
 The native module sees every collective. Without it, Work.wait() is patched, which every blocking
-function of torch.distributed calls. Those functions stay as they are, since torch.compile knows them
-by identity.
+function of torch.distributed calls. Those functions stay as they are, since torch.compile knows
+them by identity.
 """
 
 from __future__ import annotations
