@@ -33,6 +33,7 @@ enum Milestone : uint32_t {
   kTimesDevice = 32,     // its durations are by a device's clock
   kTimesLaunches = 64,   // it has a device, but its durations are by the host's clock
   kTrainsWithoutDdp = 128,
+  kBecameRank = 256,  // a Python that has loaded ddpd has made a process group or a DDP model
 };
 
 struct Identity {

@@ -104,6 +104,25 @@ double winsorized_mean(const StepLog& log, const Measure& measure) {
   return winsorized(std::move(times)).mean;
 }
 
+Breakdown usual_step_of(const StepLog& log) {
+  std::vector<Breakdown> blocks;
+  for (const Steps& block : log.blocks()) {
+    if (block.count > 0) blocks.push_back(Breakdown::of(block, 0));
+  }
+  Breakdown usual;
+  const auto average = [&](auto parts) {
+    std::vector<double> values(blocks.size());
+    for (size_t i = 0; i < (usual.*parts).size(); ++i) {
+      std::ranges::transform(blocks, values.begin(),
+                             [&](const Breakdown& one) { return (one.*parts)[i]; });
+      (usual.*parts)[i] = winsorized(values).mean;
+    }
+  };
+  average(&Breakdown::seconds);
+  average(&Breakdown::rest);
+  return usual;
+}
+
 // Checkpoints count as "other" here, since they are seldom a part of most steps.
 Breakdown::RestPart slowest_rest_part(const StepLog& log, const StepLog& typical) {
   using enum Breakdown::RestPart;
@@ -231,7 +250,10 @@ Diagnosis::Diagnosis(const RunRecord& run) : stages(stages_of(run)) {
     hook_wait += weight * block.min_wait_for_gradients;
   }
   overall = Breakdown::of(all, exposed);
-  for (const auto& [rank, log] : logs) ranks[rank] = Breakdown::of(log.total(), exposed);
+  for (const auto& [rank, log] : logs) {
+    ranks[rank] = Breakdown::of(log.total(), exposed);
+    if (log.blocks().size() >= kMinSteps) usual[rank] = usual_step_of(log);
+  }
   if (clock == Timing::kLaunches) return;
   find_stragglers(logs, *this);
   for (const WorkerSnapshot& worker : run.workers) {

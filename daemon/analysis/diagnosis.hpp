@@ -54,8 +54,10 @@ struct Diagnosis {
 
   Timing clock = Timing::kHost;  // under kLaunches there is no verdict
   uint64_t steps = 0;
-  Breakdown overall;                       // the mean over ranks
-  std::map<int, Breakdown> ranks;          // only ranks that have made steps
+  Breakdown overall;               // the mean over ranks
+  std::map<int, Breakdown> ranks;  // only ranks that have made steps
+  // The same without the extremes, such as one checkpoint. Only for ranks with kMinSteps.
+  std::map<int, Breakdown> usual;
   std::map<uint64_t, Breakdown> timeline;  // the mean over ranks, by a block's first step
   // Upper bound on the hook's share of exposed communication, in seconds per step.
   double hook_wait = 0;

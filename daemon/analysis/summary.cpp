@@ -27,8 +27,8 @@ void describe_rest(const Diagnosis& diagnosis, std::vector<std::string>& lines) 
                                   share_of(overall.rest[i], overall.whole())));
   }
   lines.push_back(fmt::format("Of the rest: {}.", fmt::join(parts, ", ")));
-  double least_data = 1;
-  for (const auto& [rank, own] : diagnosis.ranks)
+  double least_data = diagnosis.usual.size() == diagnosis.ranks.size() ? 1 : 0;
+  for (const auto& [rank, own] : diagnosis.usual)
     least_data = std::min(least_data, own.rest[Breakdown::kData] / std::max(own.whole(), 1e-9));
   if (overall.samples > 0)
     lines.back() += fmt::format(" The average rank trains on {:.{}f} samples per second.",
@@ -36,7 +36,8 @@ void describe_rest(const Diagnosis& diagnosis, std::vector<std::string>& lines) 
                                 overall.samples < 10 * overall.whole() ? 2 : 0);
   if (least_data >= kDataBound)
     lines.push_back(fmt::format(
-        "Every rank waits for data, for at least {:.0f}% of its time. Try a higher num_workers in "
+        "Every rank waits for data, for at least {:.0f}% of a usual step. Try a higher num_workers "
+        "in "
         "the DataLoader, with CPUs for them, and persistent_workers=True if epochs are short. If "
         "that does not help, preprocess the data ahead of time or move it to faster storage.",
         std::floor(100 * least_data)));
@@ -54,9 +55,10 @@ std::string place_of(const Straggler& slow, const Diagnosis& diagnosis) {
 
 // The stages do different work, so the busiest is no straggler. But it sets the pace.
 std::string describe_pipeline(const Diagnosis& diagnosis) {
+  constexpr double kBalanced = 1.1;
   std::map<int, std::vector<int>> ranks;
   for (const auto& [rank, stage] : diagnosis.stages) {
-    if (diagnosis.ranks.contains(rank)) ranks[stage].push_back(rank);
+    if (diagnosis.usual.contains(rank)) ranks[stage].push_back(rank);
   }
   struct Stage {
     double busy = 0;
@@ -69,7 +71,7 @@ std::string describe_pipeline(const Diagnosis& diagnosis) {
     for (const int rank : members) {
       for (size_t i = 0; i < stage.phases.size(); ++i) {
         const double share =
-            diagnosis.ranks.at(rank).seconds[i] / static_cast<double>(members.size());
+            diagnosis.usual.at(rank).seconds[i] / static_cast<double>(members.size());
         stage.phases[i] += share;
         stage.busy += share;
       }
@@ -77,12 +79,15 @@ std::string describe_pipeline(const Diagnosis& diagnosis) {
   }
   if (stages.size() < 2) return "";
   const auto [least, most] = std::ranges::minmax(stages, {}, &Stage::busy);
+  if (most.busy <= kBalanced * least.busy)
+    return "The pipeline's stages are equally busy, to within 10%. Its bubbles count as waiting.";
   const size_t phase = std::ranges::max({0U, 1U, 2U}, {},
                                         [&](size_t i) { return most.phases[i] - least.phases[i]; });
   std::vector<std::string> names;
   for (const int rank : ranks[most.number]) names.push_back(fmt::format("rank {}", rank));
   return fmt::format(
-      "The pipeline's busiest stage is {} ({}), with {} in each step against {} for stage {}, and "
+      "The pipeline's busiest stage is {} ({}), with {} in a usual step against {} for stage {}, "
+      "and "
       "the largest difference is in {}. The pipeline's bubbles count as waiting.",
       most.number, join_truncated(names), rounded_seconds(most.busy), rounded_seconds(least.busy),
       least.number, Breakdown::kNames[phase]);

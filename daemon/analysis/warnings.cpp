@@ -22,6 +22,8 @@ std::string_view why_no_hook(uint32_t milestones, bool has_unattached_worker) {
     return "the workers' torch has no native hooks; `ddpd build-hooks` makes them";
   if (has_unattached_worker)
     return "the workers ran torch without ddpd, for the reason given above";
+  if ((milestones & region::kBecameRank) != 0)
+    return "no DistributedDataParallel model was built, and no optimizer stepped another model";
   if ((milestones & region::kTorchImported) != 0)
     return "torch was imported, but no DistributedDataParallel model was built";
   return "no worker imported torch, or Python ran with -I or -E, or without the PYTHONPATH "

@@ -89,9 +89,9 @@ std::string describe_holdup(const Holdup& holdup) {
   const Awaited& awaited = holdup.waiter->collective;
   std::string missed;
   if (awaited.op == region::Op::kSend) {
-    missed = "received from " + holdup.waiter->id.name();
+    missed = "called recv for the send of " + holdup.waiter->id.name();
   } else if (awaited.op == region::Op::kRecv) {
-    missed = "sent to " + holdup.waiter->id.name();
+    missed = "called send for the recv of " + holdup.waiter->id.name();
   } else {
     missed = fmt::format(
         "{} {}, collective {} of group {}",

@@ -68,7 +68,8 @@ void AttachMonitor::check() {
   std::map<std::string, pid_t> unattached;
   for (int i = 0; attempt_ != nullptr && i < context_.job.spec.workers_per_node; ++i) {
     const WorkerFlags flags = context_.metrics.flags(i);
-    if ((flags.milestones & region::kModelWrapped) == 0 && !flags.has_stepped)
+    if ((flags.milestones & (region::kModelWrapped | region::kBecameRank)) == 0 &&
+        !flags.has_stepped)
       unattached[attempt_->id_of(i).name()] = attempt_->pid_of(i);
   }
   if (unattached.empty() || has_warned_) return;

@@ -52,9 +52,11 @@ TEST_F(Mesh, OnlyTheRankAtTheEndOfTheChainIsBlamed) {
 
 TEST_F(Mesh, AReceiveWaitsForItsSenderAlone) {
   wait(2, Op::kRecv, row_of(2), /*peer=*/1);
-  EXPECT_THAT(stall().text, testing::StartsWith("rank 1 on h has not sent to rank 2. Waiting"));
+  EXPECT_THAT(stall().text, testing::StartsWith(
+                                "rank 1 on h has not called send for the recv of rank 2. Waiting"));
   wait(1, Op::kSend, row_of(1), /*peer=*/0);
-  EXPECT_THAT(stall().text, testing::StartsWith("rank 0 on h has not received from rank 1. Wait"));
+  EXPECT_THAT(stall().text,
+              testing::StartsWith("rank 0 on h has not called recv for the send of rank 1. Wait"));
 }
 
 TEST_F(Mesh, AFrozenRankHoldsUpACollectiveThatItHasStarted) {
@@ -79,7 +81,8 @@ TEST_F(Mesh, ADdpRankThatIsBehindIsNotBlamedWhileItWaitsForItsPipeline) {
   ranks[0].positions[kModel] = {5, 1};
   ranks[3].positions[kModel] = {5, 0};
   wait(3, Op::kRecv, row_of(3), /*peer=*/1);
-  EXPECT_THAT(stall().text, testing::StartsWith("rank 4 on h has not sent to rank 3."));
+  EXPECT_THAT(stall().text,
+              testing::StartsWith("rank 4 on h has not called send for the recv of rank 3."));
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ import signal
 import psutil
 import pytest
 
-from harness import DEADLINE, SCRIPTS, script, wait_for
+from harness import DEADLINE, SCRIPTS, preloaded, python, script, torchrun, wait_for
 from parallel_jobs import (
     STEPS,
     assert_counts,
@@ -44,7 +44,7 @@ def stall_of(run, rank):
         ("tensor", 4, "other", "started all_reduce"),
         ("by_hand", 2, "forward", "started all_reduce, collective 81 of group default_pg"),
         ("by_hand", 4, "data", "started all_reduce"),
-        ("Schedule1F1B", 2, "backward", "received from rank 0"),
+        ("Schedule1F1B", 2, "backward", "called recv for the send of rank 0"),
         ("Schedule1F1B", 4, "optimizer", ""),
     ],
 )
@@ -143,3 +143,27 @@ def test_without_native_hooks_it_has_steps_and_stalls_and_says_what_is_missing(
     assert run.metrics.sum("ddpd_step_duration_seconds_count", rank=0) == STEPS - 1
     assert run.metrics.hook_calls(rank=0) == (4 * STEPS if kind == "fsdp" else 0)
     assert stragglers(run) == [(0, "backward")]
+
+
+def test_an_untidy_loop_does_what_it_does_under_torchrun(start, tmp_path):
+    run = start(preloaded("untidy_loop.py"), 2).wait()
+    assert run.log(0) == torchrun(2, "--no-python", *preloaded("untidy_loop.py"), cwd=tmp_path)
+    metrics = run.metrics
+    assert metrics.sum("ddpd_step_duration_seconds_count", rank=0) == 9
+    assert metrics.sum("ddpd_samples_total", rank=0) == 30
+    for phase in ("forward", "backward"):
+        assert metrics.sum("ddpd_phase_duration_seconds_count", rank=0, phase=phase) == 10
+    assert run.report["step_time"]["overall"]["other"] >= 0.1
+
+
+def test_a_ranks_helper_process_is_not_taken_for_a_rank_without_ddpd(start):
+    """Inductor's compilers keep RANK, and have a PYTHONPATH of their own."""
+    code = """
+import os, subprocess, sys, torch
+torch.distributed.init_process_group("gloo")
+helper = [sys.executable, "-c", "import time, torch; time.sleep(2)"]
+subprocess.run(helper, env=os.environ | {"PYTHONPATH": ""}, check=True)
+"""
+    run = start(python(code)).wait()
+    assert "is not monitored" not in run.stderr
+    assert "no optimizer stepped another model" in run.stderr

@@ -34,7 +34,8 @@ pair = [dist.P2POp(op, values(), peer, each) for op in (dist.isend, dist.irecv)]
 for work in dist.batch_isend_irecv(pair):
     work.wait()
 assert (functional.all_reduce(values(), "sum", each) + 0).tolist() == [3] * 4
-dist.all_reduce(torch.empty(4, device="meta"), group=each)  # it is only traced
+if torch._C._dispatch_has_kernel_for_dispatch_key("c10d::allreduce_", "Meta"):
+    dist.all_reduce(torch.empty(4, device="meta"), group=each)  # it is only traced
 
 # A Work does all that it does without ddpd.
 future = dist.all_reduce(values(), async_op=True).get_future()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import gc
+import inspect
 import sys
 from types import ModuleType
 from typing import Any
@@ -61,12 +62,14 @@ def _patch_optimizer(module: ModuleType) -> None:
 
 
 def _timed_step(step: Function) -> Function:
+    takes_closure = list(inspect.signature(step).parameters)[1:2] == ["closure"]
+
     def wrapper(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not _begin_optimizer():
             return step(optimizer, *args, **kwargs)
         if callable(kwargs.get("closure")):
             kwargs["closure"] = _Closure(kwargs["closure"])
-        elif args and callable(args[0]):
+        elif takes_closure and args and callable(args[0]):
             args = (_Closure(args[0]), *args[1:])
         try:
             return step(optimizer, *args, **kwargs)
@@ -82,6 +85,7 @@ def _begin_optimizer() -> bool:
     if not _threads.is_training_thread():
         return False
     _open_optimizers += 1
+    tracker.optimizer_begins()
     _meter.activity_begin(Activity.OPTIMIZER)
     return True
 

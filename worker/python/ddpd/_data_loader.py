@@ -16,6 +16,7 @@ from ddpd._protocol import Activity
 from ddpd._steps import tracker
 
 _is_loading = False  # a dataset may read from a loader of its own
+_plain_sampler = 0  # the id() of the latest one that gave a batch of its size
 
 
 def patch() -> None:
@@ -44,22 +45,23 @@ def _timed(method: Function) -> Function:
             _meter.activity_end()
             tracker.watch_for_forward()
         if gives_batch:
-            _meter.note_batch(id(self._index_sampler), _samples_in(result, self))
+            _note_batch(result, self._index_sampler)
         return result
 
     return wrapper
 
 
-def _samples_in(batch: object, iterator: Any) -> int:
-    """Returns 0 unless the batch's first dimension agrees with the loader's batch size."""
-    size = getattr(iterator._index_sampler, "batch_size", None)
-    rows = _rows_of(batch)
-    if not isinstance(size, int) or rows > size:
-        return 0
-    with contextlib.suppress(TypeError):  # a stream of data has no length
-        if rows == size or iterator._num_yielded == len(iterator):
-            return rows
-    return 0
+def _note_batch(batch: object, sampler: object) -> None:
+    """Its first dimension counts samples if that is the loader's batch size, or was so before."""
+    global _plain_sampler
+    samples = 0
+    with contextlib.suppress(Exception):  # a batch or a sampler may be of any class
+        rows, size = _rows_of(batch), sampler.batch_size  # type: ignore[attr-defined]
+        if rows == size:
+            _plain_sampler = id(sampler)
+        if rows <= size and _plain_sampler == id(sampler):
+            samples = rows
+    _meter.note_batch(id(sampler), samples)
 
 
 def _rows_of(batch: object, depth: int = 3) -> int:

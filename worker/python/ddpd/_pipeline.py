@@ -54,6 +54,7 @@ def _backward(backward: Function) -> Function:
     def wrapper(stage: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not stage.has_backward:
             return backward(stage, *args, **kwargs)
+        tracker.has_gradients = True
         return tracker.run_backward(backward, stage, *args, **kwargs)
 
     return wrapper

@@ -17,6 +17,7 @@ class Milestone:
     TIMES_DEVICE = 32
     TIMES_LAUNCHES = 64
     TRAINS_WITHOUT_DDP = 128
+    BECAME_RANK = 256
 
 
 class Source:

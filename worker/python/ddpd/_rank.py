@@ -9,6 +9,7 @@ import torch.distributed as dist
 
 from ddpd import _activities, _device, _meter, _recorder, _stacks, _steps, _threads, _wait_timing
 from ddpd._patching import Function, wrap
+from ddpd._protocol import Milestone
 
 _started_in = 0  # a process id, since a fork may become a rank of its own
 _spawned_as: tuple[int, int] | None = None  # a process id and a rank
@@ -33,6 +34,7 @@ def start() -> None:
     if _started_in == os.getpid():
         return
     _started_in = os.getpid()
+    _recorder.note_milestone(Milestone.BECAME_RANK)
     _meter.start_rank()
     _threads.start()
     _stacks.serve()

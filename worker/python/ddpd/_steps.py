@@ -4,27 +4,25 @@ It needs to know nothing of how the model is parallelised:
 
 - Forward begins at the first call of a module that has parameters, with gradients enabled. A global
   forward hook sees that call, and removes itself at once, so the model's other modules run as ever.
-- Backward is a call of backward(), and ends forward.
+- Backward is a call of backward() or autograd.grad(), and ends forward.
 - A step ends with the first optimizer to step after that. In a script that has no optimizer, it
   ends when the next forward pass begins.
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
-from types import ModuleType
 from typing import Any
 
 import torch
-from torch.nn.modules import module as modules
 
-from ddpd import _device, _extension, _meter, _native_loader, _recorder, _threads
+from ddpd import _device, _extension, _forward_watch, _meter, _native_loader, _recorder, _threads
 from ddpd._environment import job_hook, job_variables
 from ddpd._patching import Function, when_imported, wrap
 from ddpd._protocol import LABEL_BYTES, Milestone, StepEvent
 
-_HOOK_KEY = -1  # torch's own keys count up from 0
 # A script that only evaluates must not pay for the hook in every module for ever.
 _MAX_IGNORED_CALLS = 2000
 
@@ -32,6 +30,7 @@ _MAX_IGNORED_CALLS = 2000
 class StepTracker:
     def __init__(self) -> None:
         self.has_optimizer = False
+        self.has_gradients = False  # from backward(), since the last step
         self.is_hook_applied = False
         self.why_hook_is_unused = "it applies only to DDP, and to the reduce-scatter of FSDP2"
         self.label = ""
@@ -41,7 +40,8 @@ class StepTracker:
         self._is_scheduled = False  # a pipeline's schedule reports the passes itself
         self._in_forward = False
         self._in_step = False
-        self._has_gradients = False
+        self._is_in_training_mode = False  # the module of the open forward pass
+        self._trains_in_training_mode = False  # some scripts train a module in eval() mode
         self._has_stepped_in_backward = False
         self._ignored_calls = 0
         self._steps = 0
@@ -49,7 +49,8 @@ class StepTracker:
     def start(self) -> None:
         if not self._has_ddp and not self._is_on:
             self._is_on = True
-            _patch_torch()
+            _patch_backward()
+            _forward_watch.keep_from_dynamo(self._on_compiled_call)
             self.watch_for_forward()
 
     def yield_to_ddp(self) -> None:
@@ -57,7 +58,7 @@ class StepTracker:
         self._has_ddp = True
         self._is_on = self._in_forward = False
         self._set_in_step(False)
-        _unwatch()
+        _forward_watch.remove()
 
     def model_number(self, module: object = None) -> int:
         """Returns the model's number in the meter. The first call names it, after `module`."""
@@ -74,13 +75,14 @@ class StepTracker:
     def begin_forward(self, module: object, device: torch.device | None) -> None:
         if not self._is_on:
             return
-        if not self.has_optimizer and not self._is_scheduled and self._has_gradients:
+        if not self.has_optimizer and not self._is_scheduled and self.has_gradients:
             self._end_step()
-        _unwatch()
+        _forward_watch.remove()
         if device is not None:
             _device.use(device)
         _meter.model_note(self.model_number(module), StepEvent.FORWARD_BEGINS)
         self._in_forward = True
+        self._is_in_training_mode = False
         self._set_in_step(True)
 
     def end_forward(self) -> None:
@@ -91,10 +93,10 @@ class StepTracker:
     def run_backward(self, backward: Function, *args: Any, **kwargs: Any) -> Any:
         if not self._is_on:
             return backward(*args, **kwargs)
-        _unwatch()
+        _forward_watch.remove()
         _threads.note_training_thread()
+        self._trains_in_training_mode = self._in_forward and self._is_in_training_mode
         self.end_forward()
-        self._has_gradients = True
         self._set_in_step(True)
         _meter.model_note(self.model_number(), StepEvent.BACKWARD_BEGINS)
         try:
@@ -108,9 +110,9 @@ class StepTracker:
 
     def run_schedule(self, step: Function, *args: Any, **kwargs: Any) -> Any:
         """Runs a step of a pipeline, which begins by waiting for the stage before."""
-        if self._is_on and not self.has_optimizer and self._has_gradients:
+        if self._is_on and not self.has_optimizer and self.has_gradients:
             self._end_step()
-        _unwatch()
+        _forward_watch.remove()
         self._is_scheduled = True
         self._in_forward = False
         self._set_in_step(True)
@@ -118,10 +120,16 @@ class StepTracker:
             return step(*args, **kwargs)
         finally:
             self._is_scheduled = False
-            self._set_in_step(self._is_on and self._has_gradients)
+            self._set_in_step(self._is_on and self.has_gradients)
             self.watch_for_forward()
 
+    def optimizer_begins(self) -> None:
+        """Its collectives are a part of the step, even if another optimizer has ended that."""
+        if self._is_on:
+            _meter.set_in_step(True)
+
     def optimizer_stepped(self) -> None:
+        _meter.set_in_step(self._in_step)
         if _threads.in_backward():
             self._has_stepped_in_backward = True
             return
@@ -130,27 +138,27 @@ class StepTracker:
         self.watch_for_forward()
 
     def begin_loading(self) -> None:
-        """A forward pass that is still open was an evaluation. Transforms may be modules too."""
+        """Ends an open forward pass. The loader's transforms may be modules, and begin none."""
         if self._is_on and not self._is_scheduled:
-            _unwatch()
-            self._in_forward = False
-            self._set_in_step(self._has_gradients and self.has_optimizer)
+            _forward_watch.remove()
+            self.end_forward()
+            self._set_in_step(self.has_gradients and self.has_optimizer)
 
-    def on_module(self, module: torch.nn.Module, _inputs: object) -> None:
+    def _on_module(self, module: torch.nn.Module, _inputs: object) -> None:
         if torch.compiler.is_compiling():
             return
-        if torch.is_grad_enabled() and _threads.is_training_thread():
-            parameter = next(module.parameters(), None)
-            if parameter is not None:
-                self.begin_forward(module, parameter.device)
-                return
+        is_evaluation = self._trains_in_training_mode and not module.training
+        may_train = torch.is_grad_enabled() and not is_evaluation and _threads.is_training_thread()
+        if may_train and (device := _device_of(module)):
+            self.begin_forward(module, device)
+            self._is_in_training_mode = module.training
+            return
         self._ignored_calls += 1
         if self._ignored_calls > _MAX_IGNORED_CALLS:
-            _unwatch()
+            _forward_watch.remove()
 
-    def on_compiled_call(self) -> None:
-        """torch.compile must never see the hook, which would change what it compiles."""
-        if _unwatch() and torch.is_grad_enabled() and _threads.is_training_thread():
+    def _on_compiled_call(self) -> None:
+        if torch.is_grad_enabled() and _threads.is_training_thread():
             self.begin_forward(None, None)
 
     def sees_backward(self) -> bool:
@@ -160,7 +168,7 @@ class StepTracker:
     def watch_for_forward(self) -> None:
         is_due = self._is_on and not self._is_scheduled and not self._in_forward
         if is_due and self._ignored_calls <= _MAX_IGNORED_CALLS:
-            modules._global_forward_pre_hooks[_HOOK_KEY] = self.on_module
+            _forward_watch.add(self._on_module)
 
     def _set_in_step(self, in_step: bool) -> None:
         if in_step != self._in_step:
@@ -168,7 +176,7 @@ class StepTracker:
             _meter.set_in_step(in_step)
 
     def _end_step(self) -> None:
-        self._in_forward = self._has_gradients = self._has_stepped_in_backward = False
+        self._in_forward = self.has_gradients = self._has_stepped_in_backward = False
         self._set_in_step(False)
         _meter.model_note(self.model_number(), StepEvent.STEP_ENDS)
         _device.report_memory()
@@ -195,22 +203,19 @@ class StepTracker:
 tracker = StepTracker()
 
 
-def _unwatch() -> bool:
-    """Returns whether the hook was there."""
-    return modules._global_forward_pre_hooks.pop(_HOOK_KEY, None) is not None
-
-
 @functools.cache
-def _patch_torch() -> None:
+def _patch_backward() -> None:
     when_imported("torch.autograd", lambda module: wrap(module, "_engine_run_backward", _timed))
-    when_imported("torch._dynamo.eval_frame", _patch_dynamo)
 
 
 def _timed(run: Function) -> Function:
     def wrapper(outputs: Any, *args: Any, **kwargs: Any) -> Any:
-        # Without accumulate_grad it is autograd.grad(), which is a part of forward if of anything.
-        is_step = kwargs.get("accumulate_grad") and not torch.compiler.is_compiling()
-        if not is_step or not tracker.sees_backward():
+        if torch.compiler.is_compiling() or not tracker.sees_backward():
+            return run(outputs, *args, **kwargs)
+        if kwargs.get("accumulate_grad"):
+            tracker.has_gradients = True
+        elif any(args[2:3]) or torch._C._len_torch_dispatch_stack() > 0:
+            # autograd.grad() is a part of forward with create_graph, or when a compiler traces it.
             return run(outputs, *args, **kwargs)
         if outputs and isinstance(outputs[0], torch.Tensor):
             _device.use(outputs[0].device)
@@ -219,25 +224,9 @@ def _timed(run: Function) -> Function:
     return wrapper
 
 
-def _patch_dynamo(eval_frame: ModuleType) -> None:
-    def on_entry(choose_callback: Function) -> Function:
-        def wrapper(callback: object) -> Any:
-            if callback is not None:  # None is for a function that is not to be compiled
-                tracker.on_compiled_call()
-            return choose_callback(callback)
-
-        return wrapper
-
-    def without_ours(has_any_hook: Function) -> Function:
-        def wrapper() -> Any:
-            was_watching = _unwatch()
-            has_others = has_any_hook()
-            if was_watching:
-                tracker.watch_for_forward()
-            return has_others
-
-        return wrapper
-
-    wrap(eval_frame, "_callback_from_stance", on_entry)
-    if hasattr(modules, "_has_any_global_hook"):  # a compiled module warns if it has
-        wrap(modules, "_has_any_global_hook", without_ours)
+def _device_of(module: torch.nn.Module) -> torch.device | None:
+    """Returns None for a module without parameters. Its class may have redefined parameters()."""
+    with contextlib.suppress(Exception):
+        for _, parameter in torch.nn.Module.named_parameters(module):
+            return parameter.device
+    return None

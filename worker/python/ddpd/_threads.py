@@ -30,6 +30,9 @@ def note_training_thread() -> None:
 
 
 def is_training_thread() -> bool:
+    """Is false in code that torch.compile traces, so that nothing of ddpd gets into a graph."""
+    if torch.compiler.is_compiling():
+        return False
     return _training_thread == threading.get_ident() or (is_rank() and in_backward())
 
 
