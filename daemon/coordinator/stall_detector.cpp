@@ -70,6 +70,16 @@ bool is_in_ddp(const RankStatus& waiter) {
   return waiter.model != 0 || waiter.waits_in == Source::kBuffers;
 }
 
+// DDP's buckets need not go through a process group, so there the models' positions decide. But a
+// rank that is behind in those may only be waiting for another, as in a pipeline.
+std::vector<Holdup> holdups_of(std::span<const RankStatus> statuses, const RankStatuses& waiters,
+                               const RankStatus& lead, const RankStatuses& behind) {
+  if (!is_in_ddp(lead)) return find_holdups(statuses, waiters);
+  const bool waits_too = !behind.empty() && behind.front()->state == RankStatus::State::kRunning &&
+                         behind.front()->waits_in != Source::kNone;
+  return waits_too ? find_holdups(statuses, behind) : std::vector<Holdup>();
+}
+
 std::string describe_wait(const RankStatus& waiter) {
   if (waiter.waits_in == Source::kGradients) return "the reduction of gradients";
   if (waiter.waits_in == Source::kBuffers) return "DDP's broadcast";
@@ -170,15 +180,7 @@ std::optional<Stall> find_stall(std::span<const RankStatus> statuses, Duration t
 
   const RankStatus& lead = lead_of(waiters);
   RankStatuses culprits = culprits_of(statuses, waiters, lead);
-  // DDP's buckets need not go through a process group, so there the models' positions decide. But a
-  // rank that is behind in those may only be waiting for another, as in a pipeline.
-  std::vector<Holdup> holdups;
-  if (!is_in_ddp(lead)) {
-    holdups = find_holdups(statuses, waiters);
-  } else if (!culprits.empty() && culprits.front()->state == RankStatus::State::kRunning &&
-             culprits.front()->waits_in != Source::kNone) {
-    holdups = find_holdups(statuses, culprits);
-  }
+  const std::vector<Holdup> holdups = holdups_of(statuses, waiters, lead, culprits);
   if (!holdups.empty()) culprits.clear();
   for (const Holdup& holdup : holdups) culprits.push_back(holdup.culprit);
   stall.is_in_ddp = is_in_ddp(lead);

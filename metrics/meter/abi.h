@@ -69,8 +69,8 @@ void ddpd_check_hardware_queue(void);
 void ddpd_wait_begin(uint32_t source, uint32_t model);
 void ddpd_wait_end(void);
 
-struct ddpd_collective_info {
-  uint32_t op; /* an Op of protocol/collectives.hpp */
+struct ddpd_collective_info { /* NOLINT(readability-identifier-naming): this is C */
+  uint32_t op;                /* an Op of protocol/collectives.hpp */
   const char* backend;
   const char* group_name; /* the same on all its ranks, and different for each group */
   const char* group_label;

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import DEADLINE, wait_for
 from parallel_jobs import (
     BLOCKS,
     KINDS,
@@ -12,7 +13,7 @@ from parallel_jobs import (
     stragglers,
     under_torchrun,
 )
-from simulated import results_in
+from simulated import on_simulator, results_in
 
 PACED = {"device": "sim", "block_seconds": 0.005, "settings": {"collective_seconds": 0.002}}
 RANKS = {"fsdp": 2, "hybrid": 4, "tensor": 2, "Schedule1F1B": 4, "by_hand": 2}
@@ -75,3 +76,16 @@ def test_a_lossy_hook_runs_on_fsdps_stream(start, tmp_path, hook):
     errors = [(a - b).abs().max() for a, b in zip(exact["weights"], lossy["weights"], strict=True)]
     assert 0 < max(errors) < 2e-3
     assert lossy["races"] == exact["races"]
+
+
+def test_each_message_of_a_coalesced_batch_is_timed_and_its_wait_ends(start):
+    run = start(on_simulator("device_batch.py", 50), 2)
+    count = "ddpd_collective_duration_seconds_count"
+    wait_for(lambda: run.scrape().sum(count, op="all_reduce") == 2, "the exchange", DEADLINE)
+    metrics = run.scrape()
+    assert [metrics.sum(count, rank=0, op=op) for op in ("send", "recv")] == [50, 50]
+    (run.folder / "go").touch()
+    assert results_in(run.wait().folder, 2) == [list(range(50))] * 2
+    by_collective = run.metrics.sum("ddpd_collective_wait_seconds_total")
+    # A wait that never ended would be missing here, and all later ones too.
+    assert run.metrics.sum("ddpd_comm_wait_seconds_total") == pytest.approx(by_collective)

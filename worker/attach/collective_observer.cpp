@@ -193,10 +193,7 @@ WorkPtr end_coalescing(WorkPtr work) {
   TimedCollectives collectives =
       std::exchange(coalesced, std::nullopt).value_or(TimedCollectives());
   if (work && !collectives.empty()) return timed_work(std::move(work), std::move(collectives));
-  for (const TimedCollective& collective : collectives) {
-    collective.enter();
-    collective.leave(/*is_complete=*/true);
-  }
+  for (const TimedCollective& collective : collectives) collective.complete_here();
   return work;
 }
 

@@ -19,16 +19,18 @@ bool is_training_thread() {
          compat::in_backward();
 }
 
-class TimedWork final : public compat::WorkProxy<> {
+class TimedWork final : public compat::WorkProxy {
  public:
   TimedWork(WorkPtr inner, TimedCollectives collectives)
       : WorkProxy(std::move(inner)), collectives_(std::move(collectives)) {}
 
   bool wait(std::chrono::milliseconds timeout) override {
-    for (const TimedCollective& collective : std::views::reverse(collectives_)) collective.enter();
+    collectives_.front().enter();
     bool is_complete = false;
     const auto leave = c10::make_scope_exit([&] {
-      for (const TimedCollective& collective : collectives_) collective.leave(is_complete);
+      collectives_.front().leave(is_complete);
+      if (!is_complete) return;
+      for (const TimedCollective& other : std::views::drop(collectives_, 1)) other.complete_here();
     });
     is_complete = WorkProxy::wait(timeout);
     return is_complete;

@@ -24,6 +24,12 @@ class TimedCollective {
   void leave(bool is_complete) const { ddpd_collective_leave(handle_.get(), is_complete ? 1 : 0); }
   void complete() const { ddpd_collective_complete(handle_.get()); }
 
+  /// Says that it is complete once the current stream gets here.
+  void complete_here() const {
+    enter();
+    leave(/*is_complete=*/true);
+  }
+
  private:
   std::shared_ptr<void> handle_;
 };
