@@ -37,9 +37,8 @@ void describe_rest(const Diagnosis& diagnosis, std::vector<std::string>& lines) 
   if (least_data >= kDataBound)
     lines.push_back(fmt::format(
         "Every rank waits for data, for at least {:.0f}% of a usual step. Try a higher num_workers "
-        "in "
-        "the DataLoader, with CPUs for them, and persistent_workers=True if epochs are short. If "
-        "that does not help, preprocess the data ahead of time or move it to faster storage.",
+        "in the DataLoader, with CPUs for them, and persistent_workers=True if epochs are short. "
+        "If that does not help, preprocess the data ahead of time or move it to faster storage.",
         std::floor(100 * least_data)));
 }
 
@@ -87,8 +86,7 @@ std::string describe_pipeline(const Diagnosis& diagnosis) {
   for (const int rank : ranks[most.number]) names.push_back(fmt::format("rank {}", rank));
   return fmt::format(
       "The pipeline's busiest stage is {} ({}), with {} in a usual step against {} for stage {}, "
-      "and "
-      "the largest difference is in {}. The pipeline's bubbles count as waiting.",
+      "and the largest difference is in {}. The pipeline's bubbles count as waiting.",
       most.number, join_truncated(names), rounded_seconds(most.busy), rounded_seconds(least.busy),
       least.number, Breakdown::kNames[phase]);
 }

@@ -157,6 +157,20 @@ def named(processes, *names):
     return [process for process in processes if name_of(process) in names]
 
 
+def standbys(run, count):
+    """Waits until the standbys have imported torch, and are blocked on their pipe."""
+
+    def waiting(process):
+        with contextlib.suppress(psutil.Error, OSError), open(f"/proc/{process.pid}/wchan") as file:
+            return "DDPD_STANDBY" in process.environ() and "pipe" in file.read()
+
+    def find():
+        found = list(filter(waiting, run.descendants()))
+        return found if len(found) == count else None
+
+    return wait_for(find, "the standbys", DEADLINE)
+
+
 class Metrics:
     """A page in Prometheus's text format."""
 

@@ -1,13 +1,11 @@
 """Jobs without DDP: FSDP2, tensor and pipeline parallelism, and all_reduce by hand."""
 
-import contextlib
 import os
 import signal
 
-import psutil
 import pytest
 
-from harness import DEADLINE, SCRIPTS, preloaded, python, script, torchrun, wait_for
+from harness import DEADLINE, preloaded, python, script, standbys, torchrun, wait_for
 from parallel_jobs import (
     STEPS,
     assert_counts,
@@ -52,7 +50,7 @@ def test_it_has_torchruns_weights_and_its_slow_and_its_stuck_rank_are_named(
     start, tmp_path, kind, ranks, cause, missed
 ):
     slow, stuck = ranks - 1, 1
-    job = command(kind=kind, slow=[slow, cause, 0.1], stuck=[stuck, 5])
+    job = command(kind=kind, slow=[slow, cause, 0.2], stuck=[stuck, 5])
     run = start(job, ranks, stall={"warn_after": WARN_AFTER})
     seconds, detail = stall_of(run, stuck)
     assert seconds < WARN_AFTER + 2
@@ -73,7 +71,7 @@ def test_it_has_torchruns_weights_and_its_slow_and_its_stuck_rank_are_named(
 
 
 def test_a_pipelines_ranks_are_compared_only_within_their_stage(start):
-    run = start(command(kind="ScheduleGPipe", slow_stage=[1, 0.03]), 4).wait()
+    run = start(command(kind="ScheduleGPipe", slow_stage=[1, 0.06]), 4).wait()
     report = run.report
     assert report["pipeline_stages"] == {"0": 0, "1": 0, "2": 1, "3": 1}
     assert not {2, 3} & set(report["stragglers"])
@@ -86,7 +84,7 @@ def test_a_pipelines_ranks_are_compared_only_within_their_stage(start):
     [("fsdp", "model"), ("tensor", "in_place"), ("by_hand", "function"), ("tensor", "model")],
 )
 def test_under_torch_compile_it_has_torchruns_weights_and_graphs(start, tmp_path, kind, how):
-    run = start(command(kind=kind, compile=how, slow=[1, "data", 0.1]), 2).wait()
+    run = start(command(kind=kind, compile=how, slow=[1, "data", 0.2]), 2).wait()
     expected = under_torchrun(tmp_path, 2, kind=kind, compile=how)
     assert expected[0]["graphs"] > 0
     assert_same_results(run, expected)
@@ -105,35 +103,23 @@ def test_a_frozen_rank_is_named_and_the_stall_fails_the_job(start):
     assert "it is stopped or frozen" in cause["detail"]
 
 
-def test_standbys_and_held_signals_work_without_ddp(start, tmp_path):
+def test_standbys_and_held_signals_work_without_ddp(start):
     restart = {"max": 1, "backoff": "2s", "standby": True}
     run = start(script("parallel.py", '{"steps": 100000}'), 2, restart=restart)
-    standbys = wait_for(lambda: len(found := standbys_of(run)) == 2 and found, "standbys", DEADLINE)
+    waiting = {process.pid for process in standbys(run, 2)}
     wait_for(lambda: run.scrape().hook_calls(rank=1) > 8, "steps", DEADLINE)
     os.kill(run.pid_of(1), signal.SIGKILL)
     wait_for(lambda: run.events("attempt_failed"), "the failure")
     run.process.send_signal(signal.SIGUSR1)
     run.wait_for_log("got SIGUSR1", [0, 1], attempt=1)
-    assert {run.pid_of(0), run.pid_of(1)} == standbys
-
-
-def standbys_of(run):
-    workers = {run.pid_of(rank) for rank in range(2)}
-    scripts = (p for p in run.descendants() if str(SCRIPTS / "parallel.py") in cmdline_of(p))
-    return {p.pid for p in scripts if "DDPD_STANDBY" in p.environ()} - workers
-
-
-def cmdline_of(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.cmdline()
-    return []
+    assert {run.pid_of(0), run.pid_of(1)} == waiting
 
 
 @pytest.mark.parametrize("kind", ["fsdp", "tensor"])
 def test_without_native_hooks_it_has_steps_and_stalls_and_says_what_is_missing(
     start, without_native_hooks, tmp_path, kind
 ):
-    job = command(kind=kind, slow=[0, "backward", 0.1], stuck=[1, 5])
+    job = command(kind=kind, slow=[0, "backward", 0.2], stuck=[1, 5])
     run = start(job, 2, popen=without_native_hooks, stall={"warn_after": WARN_AFTER})
     assert "has not joined in" in stall_of(run, 1)[1]
     (run.folder / "go").touch()

@@ -1,6 +1,5 @@
 """Restarts, from cold and from standby."""
 
-import contextlib
 import json
 import os
 import random
@@ -8,25 +7,10 @@ import signal
 import sys
 import time
 
-import psutil
 import pytest
 
-from harness import DEADLINE, SCRIPTS, ddpd, is_alive, named, script, some, wait_for
+from harness import SCRIPTS, ddpd, is_alive, named, script, some, standbys, wait_for
 from steady import finish_as_plain_ddp_would, wait_for_steps
-
-
-def standbys(run, count):
-    """Waits until the standbys have imported torch, and are blocked on their pipe."""
-
-    def waiting(process):
-        with contextlib.suppress(psutil.Error, OSError), open(f"/proc/{process.pid}/wchan") as file:
-            return "DDPD_STANDBY" in process.environ() and "pipe" in file.read()
-
-    def find():
-        found = list(filter(waiting, run.descendants()))
-        return found if len(found) == count else None
-
-    return wait_for(find, "the standbys", DEADLINE)
 
 
 @pytest.mark.parametrize("standby", [False, True], ids=["cold", "standby"])

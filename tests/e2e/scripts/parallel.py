@@ -35,7 +35,7 @@ job = SimpleNamespace(
 )
 vars(job).update(json.loads(sys.argv[1]))
 WIDTH, BATCH, LAYERS, MICROBATCHES = 64, 8, 4, 4
-HEAD_START = 3  # seconds, so that a busy machine does not starve the device
+HEAD_START = 6  # seconds, so that a busy machine does not starve the device
 
 rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 if job.device == "sim":

@@ -61,6 +61,8 @@ def collate(rows):
     return {"inputs": torch.stack([row for (row,) in rows])}
 
 
+gc.disable()  # so that the only collections are those with a known delay
+gc.freeze()
 dist.init_process_group("gloo")
 torch.manual_seed(0)
 model = named("Net", nn.Linear(16, 1024), Litters(), nn.Linear(1024, 1024), nn.Linear(1024, 1))
@@ -70,7 +72,6 @@ if kind == "fsdp":
     fully_shard(model, mesh=dist.init_device_mesh("cpu", (dist.get_world_size(),)))
 elif kind in ("ddp", "zero"):
     model(torch.ones(1, 16))  # as a script that counts its operations does
-    spent.clear()
     model = nn.parallel.DistributedDataParallel(model)
 if kind == "zero":
     from torch.distributed.optim import ZeroRedundancyOptimizer

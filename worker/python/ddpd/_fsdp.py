@@ -104,7 +104,8 @@ class _HookedReduceScatter:
         bucket = _meter.bucket_begin(model, hook.encode(), input_tensor.nbytes)
         if on_device:
             _meter.wait_end()  # the side stream's wait is not the model's
-        sent, failed, work = -1 if hook.startswith("script:") else input_tensor.nbytes, True, None
+        sent = -1 if hook.startswith("script:") else input_tensor.nbytes  # -1 is for unknown
+        failed, work = True, None
         try:
             if compress is None:
                 work = self._original(

@@ -19,7 +19,7 @@ def patch() -> None:
     def after(update: Function) -> Function:
         def wrapper(group: Any) -> None:
             update(group)
-            if isinstance(group, dist.ProcessGroup) and dist.get_backend(group) != "fake":
+            if isinstance(group, dist.ProcessGroup) and not _is_fake(group):
                 _take_own_region(group.rank(), group.size())
                 start()
                 _steps.tracker.start()
@@ -27,6 +27,14 @@ def patch() -> None:
         return wrapper
 
     wrap(dist.distributed_c10d, "_update_default_pg", after)
+
+
+def _is_fake(group: dist.ProcessGroup) -> bool:
+    """torch's stand-in for tracing has ranks that do not exist."""
+    try:
+        return str(dist.get_backend(group)) == "fake"
+    except (RuntimeError, ValueError):  # torch has not listed the group yet
+        return False
 
 
 def start() -> None:
