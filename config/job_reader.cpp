@@ -222,6 +222,7 @@ JobSpec read_job(const NodePtr& document, const JobDefaults& defaults) {
                    "stop_grace",
                    "stop_signals",
                    "stall",
+                   "guard",
                    "console",
                    "logs",
                    "metrics",
@@ -240,6 +241,7 @@ JobSpec read_job(const NodePtr& document, const JobDefaults& defaults) {
   if (const auto grace = root["stop_grace"]) job.stop_grace = grace->duration();
   if (const auto signals = root["stop_signals"]) job.stop_signals = read_stop_signals(*signals);
   if (const auto stall = root["stall"]) job.stall = read_stall(*stall);
+  if (const auto guard = root["guard"]) job.guard = read_guard(*guard);
   if (const auto console = root["console"]) job.console = read_console(*console);
   if (const auto logs = root["logs"]) job.logs = read_logs(*logs);
   if (const auto metrics = root["metrics"]) job.metrics = read_metrics(*metrics);

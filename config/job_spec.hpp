@@ -46,6 +46,18 @@ struct StallSpec {
   std::optional<Duration> warn_after = std::chrono::seconds(60);
   std::optional<Duration> fail_after;
   bool include_script = false;
+  bool fail_on_mismatch = true;
+
+  struct NoProgress {
+    std::optional<Duration> warn_after = std::chrono::minutes(30);
+    std::optional<Duration> fail_after;
+  } no_progress;
+};
+
+/// What each of the guard's checks does: "warn", "fail" or "off".
+struct GuardSpec {
+  std::string non_finite = "warn";
+  std::string replicas = "warn";
 };
 
 /// Output streams for each local rank, encoded as in torchrun's --redirects and --tee: 1 is stdout,
@@ -111,6 +123,7 @@ struct JobSpec {
   Duration stop_grace = std::chrono::seconds(30);
   std::set<int> stop_signals;
   StallSpec stall;
+  GuardSpec guard;
   ConsoleSpec console;
   LogsSpec logs;
   MetricsSpec metrics;

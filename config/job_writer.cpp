@@ -66,6 +66,19 @@ void put_rendezvous(YAML::Emitter& out, const RendezvousSpec& rendezvous) {
   out << "standalone" << rendezvous.standalone << YAML::EndMap;
 }
 
+void put_stall(YAML::Emitter& out, const StallSpec& stall) {
+  const auto put_limits = [&out](const auto& limits) {
+    out << "warn_after" << format_duration_or_never(limits.warn_after);
+    out << "fail_after" << format_duration_or_never(limits.fail_after);
+  };
+  out << "stall" << YAML::BeginMap;
+  put_limits(stall);
+  out << "include_script" << stall.include_script << "fail_on_mismatch" << stall.fail_on_mismatch;
+  out << "no_progress" << YAML::BeginMap;
+  put_limits(stall.no_progress);
+  out << YAML::EndMap << YAML::EndMap;
+}
+
 void put_console(YAML::Emitter& out, const ConsoleSpec& console) {
   out << "console" << YAML::BeginMap << "local_ranks" << YAML::Flow << YAML::BeginSeq;
   for (const int rank : console.local_ranks) out << rank;
@@ -131,10 +144,11 @@ std::string to_yaml(const JobSpec& job) {
   out << "stop_signals" << YAML::Flow << YAML::BeginSeq;
   for (const int signal : job.stop_signals) out << signal_name(signal);
   out << YAML::EndSeq;
-  out << "stall" << YAML::BeginMap << "warn_after"
-      << format_duration_or_never(job.stall.warn_after);
-  out << "fail_after" << format_duration_or_never(job.stall.fail_after);
-  out << "include_script" << job.stall.include_script << YAML::EndMap;
+  put_stall(out, job.stall);
+  out << "guard" << YAML::BeginMap;
+  put(out, "non_finite", job.guard.non_finite);
+  put(out, "replicas", job.guard.replicas);
+  out << YAML::EndMap;
   put_console(out, job.console);
   put_logs(out, job.logs);
   put_metrics(out, job.metrics);

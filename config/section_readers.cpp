@@ -136,12 +136,30 @@ RendezvousSpec read_rendezvous(const Field& field, std::optional<int> nodes) {
 }
 
 StallSpec read_stall(const Field& field) {
-  field.allow_keys({"warn_after", "fail_after", "include_script"});
+  field.allow_keys({"warn_after", "fail_after", "include_script", "fail_on_mismatch", "no_progress"});
   StallSpec stall;
   if (const auto warn = field["warn_after"]) stall.warn_after = duration_or_never(*warn);
   if (const auto fail = field["fail_after"]) stall.fail_after = duration_or_never(*fail);
   if (const auto script = field["include_script"]) stall.include_script = script->boolean();
+  if (const auto mismatch = field["fail_on_mismatch"]) stall.fail_on_mismatch = mismatch->boolean();
+  if (const auto idle = field["no_progress"]) {
+    idle->allow_keys({"warn_after", "fail_after"});
+    if (const auto warn = (*idle)["warn_after"])
+      stall.no_progress.warn_after = duration_or_never(*warn);
+    if (const auto fail = (*idle)["fail_after"])
+      stall.no_progress.fail_after = duration_or_never(*fail);
+  }
   return stall;
+}
+
+GuardSpec read_guard(const Field& field) {
+  field.allow_keys({"non_finite", "replicas"});
+  GuardSpec guard;
+  if (const auto action = field["non_finite"])
+    guard.non_finite = action->choice({"warn", "fail", "off"});
+  if (const auto action = field["replicas"])
+    guard.replicas = action->choice({"warn", "fail", "off"});
+  return guard;
 }
 
 ConsoleSpec read_console(const Field& field) {

@@ -9,6 +9,7 @@ namespace ddpd::config {
 RestartSpec read_restart(const Field& field, const std::vector<std::string>& command);
 RendezvousSpec read_rendezvous(const Field& field, std::optional<int> nodes);
 StallSpec read_stall(const Field& field);
+GuardSpec read_guard(const Field& field);
 ConsoleSpec read_console(const Field& field);
 LogsSpec read_logs(const Field& field);  // also for a service's file
 MetricsSpec read_metrics(const Field& field);

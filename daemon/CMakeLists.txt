@@ -24,21 +24,23 @@ ddpd_add_folder(placement USES config LIBRARIES spdlog::spdlog SOURCES
 ddpd_add_folder(runs USES export json output SOURCES
   json_forms.cpp run_folder.cpp run_reader.cpp)
 ddpd_add_folder(analysis USES runs SOURCES
-  diagnosis.cpp summary.cpp warnings.cpp)
+  diagnosis.cpp episode_tracker.cpp guard_judge.cpp stacks.cpp step_aligner.cpp straggler_rule.cpp
+  summary.cpp warnings.cpp)
 ddpd_add_folder(report USES analysis SOURCES
   comparison.cpp json_report.cpp latencies.cpp page.cpp plots.cpp report.cpp)
 ddpd_add_folder(supervise USES common SOURCES
   blame.cpp supervisor.cpp)
-ddpd_add_folder(coordinator USES placement runs supervise SOURCES
-  codec.cpp coordinator.cpp coordinator_client.cpp hook_switch.cpp node_table.cpp
-  rank_status.cpp stall_detector.cpp switch_coordinator.cpp wait_graph.cpp)
+ddpd_add_folder(coordinator USES analysis placement supervise SOURCES
+  attempt_monitor.cpp codec.cpp coordinator.cpp coordinator_client.cpp hook_switch.cpp
+  live_analysis.cpp mismatch.cpp node_table.cpp rank_status.cpp stall_detector.cpp stall_search.cpp
+  stall_text.cpp switch_coordinator.cpp wait_graph.cpp)
 ddpd_add_folder(resolve USES placement process runs SOURCES
   requirements.cpp resolved_job.cpp worker_launch.cpp)
 ddpd_add_folder(rendezvous USES coordinator resolve SOURCES
   coordinator_host.cpp rendezvous_client.cpp store_proxy.cpp)
 ddpd_add_folder(job USES rendezvous report SOURCES
-  attach_monitor.cpp attempt.cpp job.cpp job_finalizer.cpp job_log.cpp progress_poller.cpp
-  run_writer.cpp signal_relay.cpp)
+  attach_monitor.cpp attempt.cpp job.cpp job_finalizer.cpp job_log.cpp job_queries.cpp
+  progress_poller.cpp run_writer.cpp signal_relay.cpp verdict_recorder.cpp)
 ddpd_add_folder(http USES export loop placement SOURCES
   http_server.cpp)
 ddpd_add_folder(control USES job SOURCES

@@ -11,6 +11,8 @@ class AllReduce final : public Hook {
     return bucket.communicator.all_reduce(bucket, transport_);
   }
 
+  bool inspects_gradients() const override { return true; }
+
  private:
   TransportKind transport_;
 };

@@ -36,6 +36,10 @@ class Hook {
   /// the result is usable.
   virtual FuturePtr reduce(const Bucket& bucket) = 0;
 
+  /// Whether reduce() always passes a dense bucket to Communicator::all_reduce(). The guard can then
+  /// look at the gradients during the reduction, and needs no pass of its own.
+  virtual bool inspects_gradients() const { return false; }
+
   /// Extracts the averaged tensor from the value of that future.
   virtual at::Tensor result_of(const c10::IValue& value) {
     return c10d::detail::parseCppCommHookResult(value);

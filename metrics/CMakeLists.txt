@@ -1,6 +1,7 @@
 # Loaded into users' processes, so it needs nothing but the C library at run time.
 add_library(ddpd_record_objects OBJECT
-  record/attach.cpp record/series.cpp record/spans.cpp record/spawned_rank.cpp)
+  record/attach.cpp record/script_status.cpp record/series.cpp record/spans.cpp
+  record/spawned_rank.cpp)
 target_compile_options(ddpd_record_objects PRIVATE -fno-exceptions -fno-rtti)
 set_target_properties(ddpd_record_objects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 add_library(ddpd_record SHARED $<TARGET_OBJECTS:ddpd_record_objects>)
@@ -10,8 +11,8 @@ add_library(ddpd_meter_objects OBJECT
   meter/collective_profiler.cpp meter/cuda_events.cpp meter/device_clock.cpp
   meter/device_event_queue.cpp meter/step_profiler.cpp)
 add_library(ddpd_meter SHARED
-  meter/abi.cpp meter/device.cpp meter/event_reader.cpp meter/heartbeat.cpp meter/waits.cpp
-  $<TARGET_OBJECTS:ddpd_meter_objects>)
+  meter/abi.cpp meter/checksum.cpp meter/device.cpp meter/event_reader.cpp meter/heartbeat.cpp
+  meter/waits.cpp $<TARGET_OBJECTS:ddpd_meter_objects>)
 set_target_properties(ddpd_meter ddpd_meter_objects PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON UNITY_BUILD ON)
 target_link_libraries(ddpd_meter PUBLIC ddpd_record PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

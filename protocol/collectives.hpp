@@ -39,12 +39,22 @@ constexpr bool is_point_to_point(Op op) { return op == Op::kSend || op == Op::kR
 inline constexpr size_t kMaxGroupSlots = 64;
 inline constexpr size_t kGroupLabelBytes = 64;  // with the closing NUL
 
+/// What all ranks must agree on for one collective. `bytes` is 0 if their sizes may differ.
+struct Signature {
+  uint64_t op : 8 = 0;
+  uint64_t bytes : 56 = 0;
+
+  bool operator==(const Signature&) const = default;
+};
+inline constexpr size_t kKeptSignatures = 32;
+
 struct GroupSlot {
   std::atomic<uint64_t> group;  // a key that all its ranks share; 0 if the slot is free
   std::atomic<int32_t> rank;    // this worker's, within the group
   std::atomic<int32_t> size;
   std::atomic<uint64_t> sequence;  // the number of its collectives that this worker has started
-  std::atomic<uint64_t> last_ops;  // one Op in each byte, with the latest in the lowest
+  std::atomic<uint64_t> launched;  // the same for its host, which may be ahead of its device
+  std::array<std::atomic<Signature>, kKeptSignatures> signatures;  // a ring buffer, by `launched`
   std::array<char, kGroupLabelBytes> label;
 };
 
@@ -58,6 +68,9 @@ struct AwaitedCollective {
 
 struct Collectives {
   AwaitedCollective awaited;
+  std::atomic<int32_t> open_sends;  // launched in any group, and not known to be complete
+  std::atomic<int32_t> open_receives;
+  std::atomic<bool> is_used_in_background;  // by another thread than the training thread
   std::array<GroupSlot, kMaxGroupSlots> group_slots;
 };
 

@@ -45,6 +45,8 @@ enum StepPart : size_t {
   kCheckpoint,
 
   kSamples,  // a count, and not a time
+  kBuckets,  // a count too
+  kBucketLatency,  // the sum over those buckets, which overlap the other parts
 
   kStepParts,
 };
@@ -85,7 +87,6 @@ struct ModelSlot {
 struct Progress {
   std::atomic<uint64_t> beats;  // a heartbeat, which stops if the process is stopped or frozen
   std::atomic<Wait> wait;
-  std::atomic<uint32_t> stacks_wanted;  // incremented by the daemon, to ask for stacks
   std::array<ModelSlot, kMaxModelSlots> model_slots;
   Collectives collectives;
   /// `last_steps` is a ring buffer of nanoseconds. An entry is complete before `steps` counts it.

@@ -7,6 +7,7 @@
 #include "protocol/histogram_buckets.hpp"
 #include "protocol/metric_families.hpp"
 #include "protocol/progress.hpp"
+#include "protocol/script_status.hpp"
 
 // The memory that one worker shares with the daemon. It starts as zeros, and pages that are never
 // used cost nothing. Any thread of any of the worker's processes may write, and may be killed
@@ -14,7 +15,7 @@
 namespace ddpd::region {
 
 /// "ddpd", then the layout's version.
-inline constexpr uint64_t kMagic = 0x64647064'00000003;
+inline constexpr uint64_t kMagic = 0x64647064'00000004;
 
 inline constexpr size_t kMaxHistograms = 512;
 inline constexpr size_t kMaxSpanSeries = 256;  // so that spans cannot crowd out the hooks' series
@@ -74,6 +75,7 @@ struct Region {
   std::array<std::atomic<uint64_t>, kIndexEntries> index;
   std::array<Histogram, kMaxHistograms> histograms;
   std::array<Scalar, kMaxScalars> scalars;
+  ScriptStatus script;
 };
 
 /// A spawned rank has a region of its own, at this offset in the worker's file. It extends the file

@@ -22,6 +22,8 @@ inline constexpr const char* kBackend = "DDPD_BACKEND";
 inline constexpr const char* kWorkdir = "DDPD_WORKDIR";
 inline constexpr const char* kPerBucket = "DDPD_PER_BUCKET";  // set under metrics.per_bucket
 inline constexpr const char* kNoDeviceTiming = "DDPD_NO_DEVICE_TIMING";
+inline constexpr const char* kNoFiniteCheck = "DDPD_NO_FINITE_CHECK";
+inline constexpr const char* kNoReplicaCheck = "DDPD_NO_REPLICA_CHECK";
 inline constexpr const char* kStackFile = "DDPD_STACK_FILE";  // where a stalled worker dumps stacks
 inline constexpr const char* kStandby = "DDPD_STANDBY";       // the descriptor that releases it
 

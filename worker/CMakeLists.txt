@@ -1,8 +1,8 @@
 ddpd_add_worker_folder(agreement USES protocol
   SOURCES participant.cpp shm_step_agreement.cpp store_step_agreement.cpp)
 ddpd_add_worker_folder(runtime USES agreement hooks meter
-  TORCH_SOURCES completion_timer.cpp device_timing.cpp phase_timer.cpp timed_work.cpp
-                training_session.cpp)
+  TORCH_SOURCES completion_timer.cpp device_timing.cpp finite_check.cpp phase_timer.cpp
+                timed_work.cpp training_session.cpp)
 ddpd_add_worker_folder(attach USES runtime
   TORCH_SOURCES collective_observer.cpp ddp_adapter.cpp)
 
@@ -33,14 +33,16 @@ ddpd_stand_alone(ddpd_bootstrap)
 
 set(python_files
   build_hooks.py courier.py server.py startup/sitecustomize.py startup/torch.py
-  ddpd/__init__.py ddpd/_activities.py ddpd/_attach.py ddpd/_collectives.py ddpd/_data_loader.py
-  ddpd/_ddp.py ddpd/_device.py ddpd/_device_buckets.py ddpd/_distributed.py ddpd/_environment.py
-  ddpd/_extension.py ddpd/_fallback_hook.py ddpd/_forward_watch.py ddpd/_fsdp.py ddpd/_gather.py
-  ddpd/_groups.py ddpd/_hooks.py ddpd/_lightning.py ddpd/_meter.py ddpd/_model_hook.py
-  ddpd/_native_hook.py ddpd/_native_loader.py ddpd/_patching.py ddpd/_pipeline.py ddpd/_protocol.py
-  ddpd/_python_hook.py ddpd/_rank.py ddpd/_recorder.py ddpd/_reduce_scatter.py ddpd/_remedies.py
-  ddpd/_sparse_sum.py ddpd/_stacks.py ddpd/_steps.py ddpd/_store_connect.py ddpd/_store_host.py
-  ddpd/_threads.py ddpd/_wait_timing.py ddpd/py.typed)
+  ddpd/__init__.py ddpd/_activities.py ddpd/_attach.py ddpd/_checksums.py ddpd/_collectives.py
+  ddpd/_data_loader.py ddpd/_ddp.py ddpd/_ddp_guard.py ddpd/_device.py ddpd/_device_buckets.py
+  ddpd/_distributed.py ddpd/_environment.py ddpd/_extension.py ddpd/_failures.py
+  ddpd/_fallback_hook.py ddpd/_finite_check.py ddpd/_forward_watch.py ddpd/_fsdp.py ddpd/_gather.py
+  ddpd/_gradient_check.py ddpd/_groups.py ddpd/_guard.py ddpd/_hooks.py ddpd/_lightning.py
+  ddpd/_meter.py ddpd/_model_hook.py ddpd/_native_hook.py ddpd/_native_loader.py ddpd/_patching.py
+  ddpd/_pipeline.py ddpd/_protocol.py ddpd/_python_hook.py ddpd/_rank.py ddpd/_readback.py
+  ddpd/_recorder.py ddpd/_reduce_scatter.py ddpd/_remedies.py ddpd/_rendezvous.py
+  ddpd/_replica_check.py ddpd/_sparse_sum.py ddpd/_stacks.py ddpd/_steps.py ddpd/_store_connect.py
+  ddpd/_store_host.py ddpd/_threads.py ddpd/_wait_timing.py ddpd/py.typed)
 foreach(file IN LISTS python_files)
   string(REGEX REPLACE "^ddpd/" "python/ddpd/" place ${file})
   add_custom_command(OUTPUT ${DDPD_PRIVATE_DIR}/${place} DEPENDS python/${file} VERBATIM

@@ -12,15 +12,22 @@ namespace {
 
 // Multiplies, as plain DDP does: a division would differ in the last bit. Where ATen would also use
 // only one thread, our kernel gives the same bits and saves ATen's dispatch, about 2 µs.
-void scale_in_place(const at::Tensor& tensor, double scale) {
+void scale_in_place(const at::Tensor& tensor, double scale, const Inspect& inspect) {
+  constexpr size_t kFitsCache = 8192;  // values
   constexpr int64_t kLargestForOneThread = 32768;
-  if (!tensor.is_cpu() || tensor.is_sparse() || tensor.scalar_type() != at::kFloat ||
+  if (scale == 1 || !tensor.is_cpu() || tensor.is_sparse() || tensor.scalar_type() != at::kFloat ||
       (tensor.numel() > kLargestForOneThread && at::get_num_threads() > 1)) {
-    tensor.mul_(scale);
+    if (inspect) inspect(0, values_in(tensor));
+    if (scale != 1) tensor.mul_(scale);
     return;
   }
   const HostBuffer values(tensor);
-  kernels().convert(values.type, values.data, values.type, values.data, values.count, scale);
+  for (size_t first = 0; first < values.count; first += kFitsCache) {
+    const size_t count = std::min(kFitsCache, values.count - first);
+    float* piece = static_cast<float*>(values.data) + first;
+    if (inspect) inspect(first, count);
+    kernels().convert(values.type, piece, values.type, piece, count, scale);
+  }
 }
 
 // Moves the tensor, and so all its views, to new memory. Returns the old memory. On a device the
@@ -63,17 +70,17 @@ FuturePtr Communicator::all_reduce(const ReduceRequest& request, TransportKind k
   if (tensor.is_sparse() && tensor.is_cpu() && (backend_ == "gloo" || kind == TransportKind::kShm))
     return all_reduce_sparse(request, kind);
   if (prefers_group(request, kind)) {
-    if (request.scale == 1) return all_reduce_on_group(request, tensor);
+    if (request.scale == 1 && !request.inspect) return all_reduce_on_group(request, tensor);
     // Not ReduceOp::AVG or PREMUL_SUM: with those, NCCL gives up reducing inside NVLink's switches.
-    return prepare_and_all_reduce(request, tensor, [&] { scale_in_place(tensor, request.scale); });
+    return prepare_and_all_reduce(request, tensor, [&] { scale_in_place(tensor, request.scale, request.inspect); });
   }
   return defer(request, kind,
                [kind, tensor, values = HostBuffer(tensor), scale = request.scale,
-                stats = request.stats](Connections& connections) {
+                stats = request.stats, inspect = request.inspect](Connections& connections) {
                  Transport& transport = connections.transport(kind);
                  stats->op = op_name(transport.name(), tensor);
                  stats->sent_bytes = values.bytes().size();
-                 transport.all_reduce(values.type, values.data, values.count, scale);
+                 transport.all_reduce(values.type, values.data, values.count, scale, inspect);
                });
 }
 

@@ -11,12 +11,14 @@ class GlooTransport final : public Transport {
       : Transport(group->getRank(), group->getSize()), group_(std::move(group)) {}
 
   std::string_view name() const override { return "gloo"; }
-  void all_reduce(DType type, void* data, size_t count, double scale) override;
   void start_all_to_all(std::span<const ConstBytes> out, std::span<const Bytes> in) override;
   void start_all_gather(ConstBytes out, std::span<const Bytes> in) override;
   void finish() override;
 
  private:
+  void do_all_reduce(DType type, void* data, size_t count, double scale,
+                     const Inspect& inspect) override;
+
   GlooPtr group_;
   std::deque<Transfers> in_progress_;
 };

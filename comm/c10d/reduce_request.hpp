@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "comm/compat/groups.hpp"
-#include "comm/kernels/kernels.hpp"
+#include "comm/transport/transport.hpp"
 
 namespace ddpd {
 
@@ -35,6 +35,10 @@ struct ReduceRequest {
   // These two are only for a sparse tensor.
   at::Tensor sparse_parameter;               // the parameter whose .grad is `tensor`, if any
   std::optional<at::Tensor> sparse_indices;  // c10d::AllreduceOptions::sparseIndices
+
+  /// Only for a dense tensor on the CPU, and only Communicator::all_reduce() calls it. It may do so
+  /// on any thread, until the future completes.
+  Inspect inspect;
 };
 
 }  // namespace ddpd

@@ -90,6 +90,8 @@ struct Kernels {
 
   /// Returns whether all values are finite.
   bool (*dequantize)(float* out, const Int8Block* in, size_t count);
+
+  bool (*all_finite)(DType type, const void* values, size_t count);
 };
 
 /// Returns the kernels of each instruction set that this processor supports, the best first.

@@ -183,6 +183,33 @@ bool dequantize(float* out, const Int8Block* in, size_t count) {
   return finite;
 }
 
+// A value is not finite if all bits of its exponent are set. Adding 1 to the exponent alone then
+// carries into the sign's place. A word holds two values of 16 bits, or half of a double.
+bool all_finite(DType type, const void* values, size_t count) {
+  constexpr uint64_t kExponents[] = {0x7F800000'7F800000, 0x7FF00000'00000000, 0x7C007C00'7C007C00,
+                                     0x7F807F80'7F807F80};  // in the order of DType
+  constexpr size_t kWidths[] = {4, 8, 2, 2};
+  using Bits [[gnu::vector_size(sizeof(Words))]] = uint64_t;
+  const uint64_t exponents = kExponents[static_cast<size_t>(type)];
+  const uint64_t ones = exponents & ~(exponents << 1U);
+  const size_t size = count * kWidths[static_cast<size_t>(type)];
+
+  Bits sums{};
+  const auto add = [&](size_t at, size_t bytes) {
+    Bits bits{};
+    __builtin_memcpy(&bits, static_cast<const char*>(values) + at, bytes);
+    sums |= (bits & exponents) + ones;
+  };
+  size_t at = 0;
+#pragma GCC unroll 4
+  for (; at + sizeof(Bits) <= size; at += sizeof(Bits)) add(at, sizeof(Bits));
+  if (at < size) add(at, size - at);
+
+  uint64_t carries = 0;
+  for (size_t lane = 0; lane < sizeof(Bits) / sizeof(uint64_t); ++lane) carries |= sums[lane];
+  return (carries & ~exponents) == 0;
+}
+
 }  // namespace
 }  // namespace ddpd::DDPD_ISA
 
@@ -192,7 +219,7 @@ extern const Kernels DDPD_TABLE;
 const Kernels DDPD_TABLE{DDPD_ISA_NAME,          DDPD_ISA::convert, DDPD_ISA::sum,
                          DDPD_ISA::sum_rows,     DDPD_ISA::dot,     DDPD_ISA::project,
                          DDPD_ISA::project_back, DDPD_ISA::expand,  DDPD_ISA::quantize,
-                         DDPD_ISA::dequantize};
+                         DDPD_ISA::dequantize, DDPD_ISA::all_finite};
 
 }  // namespace ddpd
 // NOLINTEND(modernize-avoid-c-arrays)

@@ -52,7 +52,7 @@ ShmTransport::ShmTransport(std::shared_ptr<SharedMemory> memory, size_t rank, si
 // rank's slot holds its scaled pieces of chunk c for the other owners, and in its own place the
 // finished sum of its piece of chunk c - 1. Only the owner adds, in rank order, so all ranks end
 // with the same bits.
-void ShmTransport::all_reduce(DType type, void* data, size_t count, double scale) {
+void ShmTransport::do_all_reduce(DType type, void* data, size_t count, double scale, const Inspect& inspect) {
   const Kernels& run = kernels();
   const size_t width = size_of(type);
   const Bytes all(static_cast<std::byte*>(data), count * width);
@@ -66,10 +66,15 @@ void ShmTransport::all_reduce(DType type, void* data, size_t count, double scale
     return part_of(all, (chunk * size()) + owner, piece_size);
   };
 
+  const auto show = [&](Bytes part) {
+    if (inspect) inspect((part.data() - all.data()) / width, part.size() / width);
+  };
+
   for (size_t chunk = 0; chunk <= chunks; ++chunk) {
     for (size_t owner = 0; owner < size() && chunk < chunks; ++owner) {
       if (owner == rank()) continue;
       const Bytes mine = piece(chunk, owner);
+      show(mine);
       run.convert(type, payload(rank(), 0) + (owner * piece_bytes_), type, mine.data(),
                   mine.size() / width, scale);
     }
@@ -82,6 +87,7 @@ void ShmTransport::all_reduce(DType type, void* data, size_t count, double scale
     }
     if (chunk == chunks) break;
     const Bytes owned = piece(chunk, rank());
+    show(owned);
     for (size_t sender = 0; sender < size(); ++sender)
       terms_[sender] = {payload(sender, 1) + (rank() * piece_bytes_), 1};
     terms_[rank()] = {owned.data(), scale};

@@ -26,12 +26,14 @@ class ShmTransport final : public Transport {
                bool oversubscribed);
 
   std::string_view name() const override { return "shm"; }
-  void all_reduce(DType type, void* data, size_t count, double scale) override;
   void start_all_to_all(std::span<const ConstBytes> out, std::span<const Bytes> in) override;
   void start_all_gather(ConstBytes out, std::span<const Bytes> in) override;
   void finish() override {}  // the start_ methods are synchronous
 
  private:
+  void do_all_reduce(DType type, void* data, size_t count, double scale,
+                     const Inspect& inspect) override;
+
   struct Header;
 
   /// These return a rank's slot for the round being written (0), or for the one just passed (1).

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstring>
+#include <functional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -22,8 +23,11 @@ inline void copy_bytes(Bytes to, ConstBytes from) {
   if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
 }
 
-/// Thrown when another rank has gone. The daemon looks for this message, to tell the ranks that
-/// only lost a peer from the rank that failed first.
+/// Is shown each piece of a reduction's input, just before the reduction reads it. The piece is
+/// then in the cache, so looking at it costs no further pass over memory.
+using Inspect = std::function<void(size_t first, size_t count)>;
+
+/// Thrown when another rank has gone. protocol/peer_error.hpp looks for this message.
 class LostPeer : public std::runtime_error {
  public:
   explicit LostPeer(const std::string& detail)
@@ -52,7 +56,9 @@ class Transport {
 
   /// Replaces `data` by the sum over ranks of data × that rank's scale. All ranks get the same
   /// bits.
-  virtual void all_reduce(DType type, void* data, size_t count, double scale) = 0;
+  void all_reduce(DType type, void* data, size_t count, double scale, const Inspect& inspect = {}) {
+    do_all_reduce(type, data, count, scale, inspect);
+  }
 
   /// Starts to send out[r] to rank r, and to receive in[r] from it. This rank's own entries are not
   /// touched. Several calls may be in progress. The bytes must stay valid until the matching
@@ -71,6 +77,9 @@ class Transport {
   }
 
  private:
+  virtual void do_all_reduce(DType type, void* data, size_t count, double scale,
+                             const Inspect& inspect) = 0;
+
   size_t rank_;
   size_t size_;
   std::chrono::milliseconds timeout_ = std::chrono::minutes(30);

@@ -32,20 +32,6 @@ struct Breakdown {
   double samples = 0;
 };
 
-struct Straggler {
-  int rank = 0;
-  Breakdown::Part phase = Breakdown::kRest;
-  double excess = 0;                 // extra busy seconds per step
-  double ratio = 0;                  // `excess` over the median rank's busy time
-  bool is_by_forward_alone = false;  // and then both figures are of the forward pass
-  Breakdown::RestPart rest_part = Breakdown::kOther;  // where it loses most, if `phase` is the rest
-
-  /// The value of `cause` in reports.
-  const char* cause() const {
-    return phase == Breakdown::kRest ? Breakdown::kRestKeys[rest_part] : Breakdown::kKeys[phase];
-  }
-};
-
 /// Says where a run's time went, and which ranks are stragglers. docs/diagnosis.md has the method.
 struct Diagnosis {
   static constexpr size_t kMinSteps = 8;
@@ -54,6 +40,7 @@ struct Diagnosis {
 
   Timing clock = Timing::kHost;  // under kLaunches there is no verdict
   uint64_t steps = 0;
+  bool is_split_by_step = true;  // or else by blocks of steps, which hides ranks that take turns
   Breakdown overall;               // the mean over ranks
   std::map<int, Breakdown> ranks;  // only ranks that have made steps
   // The same without the extremes, such as one checkpoint. Only for ranks with kMinSteps.
@@ -63,12 +50,18 @@ struct Diagnosis {
   double hook_wait = 0;
   std::map<int, int> stages;  // of a pipeline's ranks, which are compared only within a stage
   bool could_compare = false;
-  std::vector<Straggler> stragglers;  // the worst first
+  std::vector<Straggler> stragglers;  // the worst first, each as in its costliest episode
+  // The seconds per step that even the slowest rank waits for others, since ranks are late by turns.
+  double late_by_turns = 0;
+  double gradient_bytes = 0;  // in a step of one rank
   double bytes_per_second = 0;        // the highest of any rank; 0 if unknown
 };
 
 /// Describes the diagnosis in a few sentences.
 std::vector<std::string> summarize(const RunRecord& run, const Diagnosis& diagnosis);
+
+/// Says in words how a straggler differs, as in "it is busy for 2 ms longer…".
+std::string describe_excess(const Straggler& slow, bool is_past, bool is_in_pipeline = false);
 
 /// Returns warnings about a finished job's measurements and logs, one sentence each.
 std::vector<std::string> warnings_about(const JobSnapshot& job);

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
+#include <span>
 
 #include "common/duration.hpp"
 #include "common/text.hpp"
@@ -42,14 +43,25 @@ void describe_rest(const Diagnosis& diagnosis, std::vector<std::string>& lines) 
         std::floor(100 * least_data)));
 }
 
-std::string place_of(const Straggler& slow, const Diagnosis& diagnosis) {
-  if (slow.phase != Breakdown::kRest) return std::string("in ") + Breakdown::kNames[slow.phase];
-  if (slow.rest_part == Breakdown::kData) return Breakdown::kRestNames[Breakdown::kData];
-  if (slow.rest_part != Breakdown::kOther)
-    return std::string("in ") + Breakdown::kRestNames[slow.rest_part];
-  return diagnosis.ranks.at(slow.rank).rest[Breakdown::kData] > 0
-             ? "outside forward, backward, the DataLoader and the optimizer"
-             : "outside forward and backward, as in data loading";
+constexpr std::array kPlaces{"in forward",  // in the order of Straggler::Cause
+                             "in backward",
+                             "waiting for data",
+                             "in the optimizer",
+                             "in garbage collection",
+                             "outside forward, backward, the optimizer and any DataLoader"};
+
+size_t ranks_in(const RunRecord& run, const Diagnosis& diagnosis) {
+  return std::max<size_t>(run.world_size, diagnosis.ranks.size());
+}
+
+bool share_a_stage(const Diagnosis& diagnosis) {
+  std::set<int> stages;
+  for (const auto& [rank, stage] : diagnosis.stages) stages.insert(stage);
+  return stages.size() < diagnosis.stages.size();
+}
+
+bool are_late_by_turns(const Diagnosis& diagnosis) {
+  return diagnosis.late_by_turns >= kWorthComparing * diagnosis.overall.whole();
 }
 
 // The stages do different work, so the busiest is no straggler. But it sets the pace.
@@ -103,15 +115,62 @@ std::string describe_hook(const RunRecord& run, const Diagnosis& diagnosis) {
       was_called = true;
     }
   }
-  if (!was_called && diagnosis.hook_wait == 0) return "";
+  if ((!was_called && diagnosis.hook_wait == 0) || ranks_in(run, diagnosis) < 2) return "";
+
+  constexpr double kMinCompressibleBytes = 256 << 10;
   const double gain = diagnosis.hook_wait / diagnosis.overall.whole();
-  return fmt::format("{}A faster hook would save at most {:.0f}% of a step{}.",
-                     diagnosis.bytes_per_second > 0
-                         ? "The hook achieves " + rounded_bytes(diagnosis.bytes_per_second) + "/s. "
-                         : "",
-                     100 * gain,
-                     gain < kWorthComparing ? ", so another is unlikely to help"
-                                            : "; `ddpd compare` tries other hooks");
+  if (diagnosis.gradient_bytes > 0 && diagnosis.gradient_bytes < kMinCompressibleBytes)
+    return fmt::format(
+        "A step's gradients are only {}, so their reduction ({:.0f}% of a step) is latency, which "
+        "compression does not shorten.",
+        rounded_bytes(diagnosis.gradient_bytes), 100 * gain);
+  // The time in flight includes the wait for a late rank, unless one rank is always the last.
+  const bool knows_bandwidth = diagnosis.bytes_per_second > 0 && !are_late_by_turns(diagnosis);
+  return fmt::format(
+      "{}A faster hook would save at most {:.0f}% of a step{}.",
+      knows_bandwidth ? "The hook achieves " + rounded_bytes(diagnosis.bytes_per_second) + "/s. "
+                      : "",
+      100 * gain,
+      gain < kWorthComparing ? ", so another is unlikely to help"
+                             : "; `ddpd compare` tries other hooks");
+}
+
+std::string describe_straggler(const RunRecord& run, const Diagnosis& diagnosis,
+                               const Straggler& slow) {
+  constexpr size_t kMaxListed = 3;
+  constexpr double kNearlyAll = 0.9;
+  std::vector<Episode> episodes;
+  std::ranges::copy_if(run.episodes, std::back_inserter(episodes),
+                       [&](const Episode& one) { return one.straggler.rank == slow.rank; });
+  double lost = 0;
+  double slow_steps = 0;
+  for (const Episode& episode : episodes) {
+    lost += episode.seconds_lost;
+    slow_steps += static_cast<double>(episode.last_step - episode.first_step) + 1;
+  }
+  const std::string rank = std::to_string(slow.rank);
+  const std::string who =
+      "Rank " + rank + (run.hosts.contains(rank) ? " on " + printable(run.hosts.at(rank)) : "");
+  const bool is_in_pipeline = diagnosis.stages.contains(slow.rank);
+  if (episodes.empty() ||
+      (episodes.size() == 1 && slow_steps >= kNearlyAll * static_cast<double>(diagnosis.steps)))
+    return fmt::format("{} is slow: {}.{}", who,
+                       describe_excess(slow, /*is_past=*/false, is_in_pipeline),
+                       episodes.empty() ? "" : " That has cost " + rounded_seconds(lost) + ".");
+
+  std::ranges::stable_sort(episodes, std::greater(), &Episode::seconds_lost);
+  std::string text;
+  for (const Episode& episode : std::span(episodes).first(std::min(episodes.size(), kMaxListed))) {
+    text += fmt::format("{} slow in steps {}-{}{}, which cost {}: {}.",
+                        text.empty() ? who + " was" : " It was also", episode.first_step,
+                        episode.last_step,
+                        run.attempts > 1 ? fmt::format(" of attempt {}", episode.attempt) : "",
+                        rounded_seconds(episode.seconds_lost),
+                        describe_excess(episode.straggler, /*is_past=*/true, is_in_pipeline));
+  }
+  if (episodes.size() <= kMaxListed) return text;
+  return fmt::format("{} Its {} episodes cost {} in all.", text, episodes.size(),
+                     rounded_seconds(lost));
 }
 
 void describe_stragglers(const RunRecord& run, const Diagnosis& diagnosis,
@@ -119,33 +178,20 @@ void describe_stragglers(const RunRecord& run, const Diagnosis& diagnosis,
   constexpr size_t kMaxDescribed = 3;
   std::vector<std::string> others;
   for (size_t i = 0; const Straggler& slow : diagnosis.stragglers) {
-    const std::string rank = std::to_string(slow.rank);
-    if (i++ >= kMaxDescribed) {
-      others.push_back(rank);
-      continue;
+    if (i++ < kMaxDescribed) {
+      lines.push_back(describe_straggler(run, diagnosis, slow));
+    } else {
+      others.push_back(std::to_string(slow.rank));
     }
-    const std::string longer = rounded_seconds(slow.excess);
-    const char* peer =
-        diagnosis.stages.contains(slow.rank) ? "its stage's median rank" : "the median rank";
-    const std::string how =
-        slow.is_by_forward_alone
-            ? fmt::format("its forward passes take {} longer in each step than {}'s ({:+.0f}%)",
-                          longer, peer, 100 * slow.ratio)
-            : fmt::format("it is busy for {} longer in each step than {} ({:+.0f}%), mostly {}",
-                          longer, peer, 100 * slow.ratio, place_of(slow, diagnosis));
-    lines.push_back(
-        fmt::format("Rank {}{} is slow: {}.", rank,
-                    run.hosts.contains(rank) ? " on " + printable(run.hosts.at(rank)) : "", how));
   }
   if (!others.empty()) lines.push_back("Also slow: ranks " + join_truncated(others) + ".");
-  if (!diagnosis.stragglers.empty() || std::max<size_t>(run.world_size, diagnosis.ranks.size()) < 2)
-    return;
+  if (!diagnosis.stragglers.empty() || ranks_in(run, diagnosis) < 2) return;
   if (diagnosis.could_compare) {
     lines.emplace_back(diagnosis.stages.empty()
                            ? "No rank is slower than the others."
                            : "No rank is slower than the others of its stage.");
   } else {
-    lines.emplace_back(diagnosis.stages.empty() || diagnosis.steps < Diagnosis::kMinSteps
+    lines.emplace_back(diagnosis.stages.empty() || diagnosis.steps < Diagnosis::kMinSteps || share_a_stage(diagnosis)
                            ? "There are too few steps to compare the ranks."
                            : "No two ranks run the same stage, so ddpd cannot tell a slow rank "
                              "from a large stage.");
@@ -154,8 +200,24 @@ void describe_stragglers(const RunRecord& run, const Diagnosis& diagnosis,
 
 }  // namespace
 
+std::string describe_excess(const Straggler& slow, bool is_past, bool is_in_pipeline) {
+  const std::string longer = rounded_seconds(slow.excess);
+  const char* peer = is_in_pipeline ? "its stage's median rank" : "the median rank";
+  if (slow.is_by_forward_alone)
+    return fmt::format("its forward passes {} {} longer in each step than {}'s ({:+.0f}%)",
+                       is_past ? "took" : "take", longer, peer, 100 * slow.ratio);
+  return fmt::format("it {} busy for {} longer in each step than {} ({:+.0f}%), mostly {}",
+                     is_past ? "was" : "is", longer, peer, 100 * slow.ratio, kPlaces[slow.cause]);
+}
+
 std::vector<std::string> summarize(const RunRecord& run, const Diagnosis& diagnosis) {
   std::vector<std::string> lines;
+  for (const Finding& finding : run.findings) {
+    lines.push_back(
+        fmt::format("The guard has found that {}{}.",
+                    run.attempts > 1 ? fmt::format("in attempt {}, ", finding.attempt) : "",
+                    printable(finding.detail)));
+  }
   const auto& part = diagnosis.overall.seconds;
   const double whole = diagnosis.overall.whole();
   if (whole > 0 && diagnosis.clock == Timing::kLaunches) {
@@ -171,18 +233,23 @@ std::vector<std::string> summarize(const RunRecord& run, const Diagnosis& diagno
         "{}, exposed communication {}, waiting for a late rank {}.",
         rounded_seconds(whole), shown(Breakdown::kForward), shown(Breakdown::kBackward),
         shown(Breakdown::kRest), shown(Breakdown::kExposed), shown(Breakdown::kLateRank)));
-    if (diagnosis.steps > StepLog::kMaxBlocks &&
-        part[Breakdown::kExposed] > kWorthComparing * whole)
+    if (!diagnosis.is_split_by_step && part[Breakdown::kExposed] > kWorthComparing * whole)
       lines.back() +=
-          " In a run this long, steps are averaged in blocks, so waits for ranks that take turns "
-          "being late count as exposed communication.";
+          " This folder has only averages over blocks of steps, so waits for ranks that are late "
+          "by turns count as exposed communication.";
     describe_rest(diagnosis, lines);
     describe_stragglers(run, diagnosis, lines);
+    if (are_late_by_turns(diagnosis))
+      lines.push_back(fmt::format(
+          "The ranks are late by turns, as with uneven batches: even the busiest waits {} for "
+          "others. No hook can save that. Give the ranks batches of similar cost in each step, "
+          "and a CPU core for each of their threads.",
+          share_of(diagnosis.late_by_turns, whole)));
     for (const std::string& line : {describe_pipeline(diagnosis), describe_hook(run, diagnosis)}) {
       if (!line.empty()) lines.push_back(line);
     }
   }
-  const bool is_root_cause = run.root_cause && run.root_cause->kind == RootCause::Kind::kStall;
+  const bool is_root_cause = run.root_cause && run.root_cause->is_hang();
   if (!run.last_stall.empty() && !is_root_cause)
     lines.push_back("The job's last stall: " + printable(run.last_stall) + ".");
   return lines;

@@ -28,6 +28,7 @@ int stop(const Target& target, bool kills);
 int switch_hook(const Target& target, const std::string& hook, const std::string& timeout);
 int reload(const Target& target);
 int status(const Target& target, bool as_json, bool watches);
+int stacks(const Target& target);
 int logs(const Target& target, bool follows, const std::vector<int>& ranks);
 
 /// Writes to stdout, and returns 0.

@@ -107,7 +107,7 @@ class CompareCommand {
         job.request_kill();
     });
     Timer progress(context_.loop, [&] {
-      const std::string stall = job.stall();
+      const std::string stall = job.verdicts().stall().text;
       spdlog::info("{}: {} of {} steps{}", title, trial.steps, steps_,
                    stall.empty() ? "" : "; " + stall);
     });

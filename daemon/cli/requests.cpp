@@ -110,6 +110,11 @@ int switch_hook(const Target& target, const std::string& hook, const std::string
                                   *timeout + kRequestTimeout));
 }
 
+int stacks(const Target& target) {
+  const auto [daemon, job] = control::find_job(target.socket, target.job);
+  return print_message(daemon.ask({{"command", "stacks"}, {"job", job.at("name")}}, kRequestTimeout));
+}
+
 int reload(const Target& target) {
   const bool has_service =
       target.job.empty() &&

@@ -77,14 +77,20 @@ class RunCommand {
     const bool is_ours = request.job.empty() || request.job == as_read_.name;
     if (request.command == "status") {
       Json jobs = Json::array();
-      if (is_ours) jobs.push_back(control::live_status(job_, request.with_ranks));
-      reply.send(control::status_reply("run", http_.address(), jobs));
+      std::map<size_t, Job*> live;
+      if (is_ours) {
+        jobs.push_back(control::live_status(job_, request.with_ranks));
+        live[0] = &job_;
+      }
+      control::send_status(control::status_reply("run", http_.address(), jobs), live, reply);
     } else if (!is_ours) {
       throw UsageError("there is no job " + in_quotes(request.job));
     } else if (request.command == "stop") {
       control::stop(job_, request, reply);
     } else if (request.command == "switch-hook") {
       control::switch_hook(job_, request, reply);
+    } else if (request.command == "stacks") {
+      control::stacks(job_, reply);
     } else if (request.command == "reload") {
       reloader_.reload(reply);
     } else {

@@ -51,42 +51,68 @@ std::string jobs_table(const Jobs& jobs) {
   return jobs.empty() ? "no jobs\n" : render_table(rows, rows.front().size()) + hidden;
 }
 
-// A rank's row, with its means since the status `before`, or over the whole run if that is empty.
-Row rank_row(const Json& rank, const Json& before) {
-  const auto since = [&](const char* key) {
-    return rank.at(key).get<double>() - before.value(key, 0.0);
+// A daemon of an earlier release sends only totals.
+Json means_of(const Json& rank) {
+  if (rank.contains("recent")) return rank["recent"].is_null() ? Json::object() : rank["recent"];
+  const auto mean = [&rank](const char* total, const char* count) {
+    return rank.at(count) > 0 ? Json(rank.at(total).get<double>() / rank.at(count).get<double>())
+                              : Json();
   };
-  const auto mean = [&](const char* total, const char* count) {
-    return since(count) > 0 ? rounded(from_seconds(since(total) / since(count))) : "-";
-  };
-  const Json& progress = rank.at("last_progress");
-  return {"  " + rank.at("rank").get<std::string>(),
-          rank.at("up") == true ? "up" : "down",
-          rank.at("steps").dump(),
-          mean("step_seconds", "steps"),
-          mean("hook_seconds", "buckets"),
-          mean("wait_seconds", "steps"),
-          progress.is_null() ? "never"
-                             : fmt::format("{:.0f} s ago",
-                                           std::max(0.0, unix_seconds() - progress.get<double>()))};
+  return {{"step", mean("step_seconds", "steps")},
+          {"hook_latency", mean("hook_seconds", "buckets")},
+          {"wait", mean("wait_seconds", "steps")}};
 }
 
-std::string ranks_tables(const Jobs& jobs, const Jobs& earlier_jobs) {
+std::string verdict_on(const std::string& rank, const Json& job) {
+  std::vector<std::string> parts;
+  for (const Json& episode : job.value("episodes", Json::array())) {
+    if (episode.at("rank").dump() == rank)
+      parts.push_back(fmt::format("SLOW: {} {:+.0f}% since step {}",
+                                  episode.at("cause").get<std::string>(),
+                                  100 * episode.at("ratio").get<double>(),
+                                  episode.at("first_step").dump()));
+  }
+  for (const Json& finding : job.value("findings", Json::array())) {
+    if (finding.at("certain") == true &&
+        std::ranges::any_of(finding.at("ranks"), [&](const Json& one) { return one.dump() == rank; }))
+      parts.push_back(finding.at("kind"));
+  }
+  return printable(join_truncated(parts));
+}
+
+Row rank_row(const Json& rank, const Json& job) {
+  const Json means = means_of(rank);
+  const auto shown = [&means](const char* key) {
+    return means.value(key, Json()).is_null() ? "-" : rounded_seconds(means[key]);
+  };
+  const Json& progress = rank.at("last_progress");
+  const std::string label = rank.at("rank");
+  return {"  " + printable(label),
+          rank.at("up") == true ? "up" : "down",
+          rank.at("steps").dump(),
+          shown("step"),
+          shown("hook_latency"),
+          shown("wait"),
+          progress.is_null() ? "never"
+                             : fmt::format("{:.0f} s ago",
+                                           std::max(0.0, unix_seconds() - progress.get<double>())),
+          printable(rank.value("host", "")),
+          verdict_on(label, job)};
+}
+
+std::string ranks_tables(const Jobs& jobs) {
   std::string text;
   for (const Json& job : jobs) {
     if (!job.contains("ranks")) continue;
-    const auto earlier = std::ranges::find_if(earlier_jobs, [&](const Json& other) {
-      return other.contains("ranks") && other.at("socket") == job.at("socket") &&
-             other.at("run") == job.at("run");
-    });
-    std::vector<Row> rows{
-        {"  rank", "state", "steps", "step time", "hook latency", "wait per step", "last step"}};
-    for (size_t i = 0; i < job["ranks"].size(); ++i) {
-      const bool is_known = earlier != earlier_jobs.end() && i < earlier->at("ranks").size();
-      rows.push_back(
-          rank_row(job["ranks"][i], is_known ? earlier->at("ranks")[i] : Json::object()));
-    }
-    text += "\n" + printable(job.at("name").get<std::string>()) + "\n" + render_table(rows, 2);
+    std::vector<Row> rows{{"  rank", "state", "steps", "step time", "hook latency", "wait per step",
+                           "last step", "host", "verdict"}};
+    for (const Json& rank : job["ranks"]) rows.push_back(rank_row(rank, job));
+    text += "\n" + printable(job.at("name").get<std::string>()) + "\n" +
+            render_table(rows, rows.front().size());
+    if (const int silent = job.value("silent_nodes", 0); silent > 0)
+      text += fmt::format("  No answer from {} of the job's nodes.\n", silent);
+    for (const Json& finding : job.value("findings", Json::array()))
+      text += "  The guard has found that " + printable(finding.at("detail").get<std::string>()) + ".\n";
   }
   return text;
 }
@@ -95,18 +121,16 @@ std::string ranks_tables(const Jobs& jobs, const Jobs& earlier_jobs) {
 
 int status(const Target& target, bool as_json, bool watches) {
   const bool redraws = watches && !as_json && ::isatty(STDOUT_FILENO) != 0;
-  Jobs earlier;
   for (Json now = gather(target, as_json || watches || !target.job.empty());;) {
     const Jobs jobs = now["jobs"];
     if (as_json) {
       print(dump(now, watches ? -1 : 2));
     } else {
-      print((redraws ? "\x1b[H\x1b[J" : "") + jobs_table(jobs) + ranks_tables(jobs, earlier) +
+      print((redraws ? "\x1b[H\x1b[J" : "") + jobs_table(jobs) + ranks_tables(jobs) +
             (watches && !redraws ? "\n" : ""));
     }
     if (!watches || (!target.job.empty() && std::ranges::all_of(jobs, control::has_ended)))
       return 0;
-    earlier = jobs;
     std::this_thread::sleep_for(std::chrono::seconds(1));
     try {
       now = gather(target, true);

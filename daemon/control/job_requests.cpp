@@ -4,32 +4,48 @@
 #include "common/usage_error.hpp"
 #include "config/hook_reader.hpp"
 #include "daemon/report/report.hpp"
+#include "daemon/runs/json_forms.hpp"
 
 namespace ddpd::control {
 namespace {
 
-// The values are totals, so that a client can take rates over any interval.
-Json rank_status(const WorkerSnapshot& worker) {
-  Distribution steps;
-  Distribution buckets;
-  for (const auto& [key, distribution] : worker.measured.histograms) {
-    if (key.family == Family::kStepDuration) steps += distribution;
-    if (key.family == Family::kHookDuration) buckets += distribution;
+double seconds_in(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
+
+Json recent_means(const Steps& steps) {
+  if (steps.count == 0) return nullptr;
+  const auto buckets = static_cast<double>(steps.ns[region::kBuckets]);
+  return {{"steps", steps.count},
+          {"step", steps.mean(region::kWhole)},
+          {"busy", steps.busy()},
+          {"wait", steps.waiting()},
+          {"hook_latency",
+           buckets > 0 ? Json(seconds_in(steps.ns[region::kBucketLatency]) / buckets) : Json()}};
+}
+
+// The values outside `recent` are totals, so that a client can take rates over any interval.
+Json ranks_as_json(std::vector<message::RankSummary> ranks) {
+  std::ranges::stable_sort(ranks, {}, [](const message::RankSummary& one) {
+    return std::pair<size_t, const std::string&>(one.rank.size(), one.rank);
+  });
+  Json list = Json::array();
+  for (const message::RankSummary& one : ranks) {
+    list.push_back({{"rank", one.rank},
+                    {"host", one.host},
+                    {"up", one.up},
+                    {"steps", one.steps},
+                    {"step_seconds", seconds_in(one.step_ns)},
+                    {"buckets", one.buckets},
+                    {"hook_seconds", seconds_in(one.hook_ns)},
+                    {"wait_seconds", seconds_in(one.wait_ns)},
+                    {"last_progress", null_if_none(seconds_in(one.progress_unix_ns))},
+                    {"recent", recent_means(one.recent)}});
   }
-  const auto seconds = [](uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; };
-  return {{"rank", worker.rank},
-          {"up", worker.up},
-          {"steps", steps.count()},
-          {"step_seconds", seconds(steps.sum)},
-          {"buckets", buckets.count()},
-          {"hook_seconds", seconds(buckets.sum)},
-          {"wait_seconds", total_of(worker.measured, Family::kCommWait)},
-          {"last_progress", null_if_none(seconds(worker.measured.progress_unix_ns))}};
+  return list;
 }
 
 }  // namespace
 
-Json live_status(const Job& job, bool with_ranks) {
+Json live_status(Job& job, bool with_ranks) {
   const JobSpec& spec = job.spec();
   const HookSpec& hook = job.hook();
   const RunRecord run = job.record();
@@ -46,12 +62,43 @@ Json live_status(const Job& job, bool with_ranks) {
                  {"seconds", run.seconds},
                  {"stop_grace", in_seconds(spec.stop_grace)},
                  {"run", null_if_none(job.folder().root().string())}};
-  if (const std::string stall = job.stall(); !stall.empty()) status["note"] = stall;
-  if (!with_ranks) return status;
-  Json& ranks = status["ranks"] = Json::array();
-  const JobSnapshot snapshot = job.metrics_source()();
-  for (const WorkerSnapshot& worker : snapshot.workers) ranks.push_back(rank_status(worker));
+  if (const std::string note = job.verdicts().note(); !note.empty()) status["note"] = note;
+  const std::vector<Episode> episodes = job.verdicts().ongoing_episodes();
+  Json& stragglers = status["stragglers"] = Json::array();
+  for (const Episode& episode : episodes) stragglers.push_back(episode.straggler.rank);
+  status["episodes"] = list_as_json(episodes);
+  status["findings"] = list_as_json(run.findings);
+  if (with_ranks) status["ranks"] = ranks_as_json(job.queries().own_ranks());
   return status;
+}
+
+void send_status(const Json& status, const std::map<size_t, Job*>& jobs, const Reply& reply) {
+  // The reply goes out when the last query has released this.
+  const std::shared_ptr<Json> shared(new Json(status), [reply](const Json* whole) {
+    reply.send(*whole);
+    delete whole;
+  });
+  for (const auto& [index, job] : jobs) {
+    if (!status.at("jobs").at(index).contains("ranks") || job->ranks().nodes == 1) continue;
+    job->queries().ask(message::Query::Kind::kRanks,
+                       [shared, index](const message::Answer& merged, int silent_nodes) {
+                         Json& own = shared->at("jobs").at(index);
+                         const bool has_none = silent_nodes == own.at("nodes");
+                         if (!has_none) own["ranks"] = ranks_as_json(merged.ranks);
+                         own["silent_nodes"] = silent_nodes - (has_none ? 1 : 0);
+                       });
+  }
+}
+
+void stacks(Job& job, const Reply& reply) {
+  job.queries().ask(message::Query::Kind::kStacks, [reply](const message::Answer& merged,
+                                                           int silent_nodes) {
+    std::string text = merged.stacks.text();
+    if (silent_nodes > 0) text += fmt::format("No answer from {} of the job's nodes.\n", silent_nodes);
+    if (merged.stacks.threads.empty())
+      return reply.refuse(text.empty() ? "no rank of the job is running" : std::string(trimmed(text)));
+    reply.send({{"message", trimmed(text)}});
+  });
 }
 
 Json status_reply(std::string_view kind, const Address& metrics, const Json& jobs) {

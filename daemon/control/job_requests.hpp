@@ -7,10 +7,17 @@
 namespace ddpd::control {
 
 /// The keys of a job's status that change while it runs. `with_ranks` adds each rank's totals.
-Json live_status(const Job& job, bool with_ranks);
+Json live_status(Job& job, bool with_ranks);
 
 /// The reply to `status`. `kind` is "run" or "serve".
 Json status_reply(std::string_view kind, const Address& metrics, const Json& jobs);
+
+/// Sends that reply, once the other nodes have added their ranks. `jobs` are the live ones, by their
+/// index in the reply.
+void send_status(const Json& status, const std::map<size_t, Job*>& jobs, const Reply& reply);
+
+/// Replies with the merged stacks of all the job's ranks.
+void stacks(Job& job, const Reply& reply);
 
 /// Replies once the job has ended.
 void stop(Job& job, const Request& request, const Reply& reply);

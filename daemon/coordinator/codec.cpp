@@ -1,5 +1,7 @@
 #include "daemon/coordinator/codec.hpp"
 
+#include <bit>
+
 #include "config/hook_reader.hpp"
 #include "config/job_writer.hpp"
 #include "daemon/runs/json_forms.hpp"
@@ -24,7 +26,16 @@ void from_json(const Wire& in, HookSpec& hook) { hook = config::parse_hook(in.ge
 void to_json(Wire& out, const RootCause& cause) { out = as_json(cause); }
 void from_json(const Wire& in, RootCause& cause) { cause = root_cause_from(in); }
 
+void to_json(Wire& out, const Episode& episode) { out = as_json(episode); }
+void from_json(const Wire& in, Episode& episode) { episode = episode_from(in); }
+void to_json(Wire& out, const Finding& finding) { out = as_json(finding); }
+void from_json(const Wire& in, Finding& finding) { finding = finding_from(in); }
+
 namespace region {
+void to_json(Wire& out, const Signature& signature) { out = std::bit_cast<uint64_t>(signature); }
+void from_json(const Wire& in, Signature& signature) {
+  signature = std::bit_cast<Signature>(in.get<uint64_t>());
+}
 void to_json(Wire& out, const StepPosition& at) { out = {uint64_t{at.step}, uint64_t{at.buckets}}; }
 void from_json(const Wire& in, StepPosition& at) {
   at = {in.at(0).get<uint64_t>(), in.at(1).get<uint64_t>()};
@@ -32,11 +43,16 @@ void from_json(const Wire& in, StepPosition& at) {
 }  // namespace region
 
 DDPD_FIELDS(ProcessId, is_server, index)
-DDPD_FIELDS(GroupPosition, rank, size, sequence, last_ops)
+DDPD_FIELDS(GroupPosition, rank, size, sequence, launched, signatures)
+DDPD_FIELDS(ScriptSample, state, peer_error, is_rank, line, exception, has_other_threads, communicates_in_background, has_open_sends, has_open_receives)
 DDPD_FIELDS(Awaited, op, group, group_label, sequence, peer)
 DDPD_FIELDS(RankStatus, id, state, waits_in, model, is_presumed, waited, positions, collective,
-            groups)
-DDPD_FIELDS(Stall, culprits, blamed, is_in_ddp, is_in_step, counts, waited, text)
+            groups, script, idle, exiting)
+DDPD_FIELDS(Steps, count, ns)
+DDPD_FIELDS(ThreadStack, text, ranks)
+DDPD_FIELDS(MergedStacks, threads, silent_ranks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GuardReport, kind, rank, model, group, group_size, step, parameter, count, checksums, names)
+DDPD_FIELDS(Stall, kind, culprits, blamed, is_in_ddp, is_in_step, counts, waited, text)
 DDPD_FIELDS(StallEvent, kind, stall)
 DDPD_FIELDS(RankAssignment, node, nodes, first_rank, world_size, first_role_rank, role_size, counts)
 DDPD_FIELDS(AttemptEndpoints, master_host, master_port, server_host, server_port)
@@ -52,8 +68,14 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Hello, protocol, job_id, nodes, 
 DDPD_FIELDS(Leave, reason)
 DDPD_FIELDS(Stop, signal, workers_signalled)
 DDPD_FIELDS(AttemptFailing, age, lost_peer)
-DDPD_FIELDS(AttemptDone, cause, failure, blames_switch, succeeded, can_restart, steps)
-DDPD_FIELDS(IdleRanks, ranks)
+DDPD_FIELDS(AttemptDone, cause, failure, blames_switch, succeeded, can_restart, steps, ranks)
+DDPD_FIELDS(IdleRanks, ranks, is_all)
+DDPD_FIELDS(RankSteps, rank, stage, clock, has_ddp, first, steps)
+DDPD_FIELDS(StepReport, ranks)
+DDPD_FIELDS(Query, kind, id, asker)
+DDPD_FIELDS(RankSummary, rank, host, up, steps, step_ns, buckets, hook_ns, wait_ns, progress_unix_ns, recent)
+DDPD_FIELDS(Answer, query, ranks, stacks)
+DDPD_FIELDS(ShortestWaits, steps)
 DDPD_FIELDS(SwitchRequest, hook, timeout)
 DDPD_FIELDS(Vote, generation, kind, objection)
 DDPD_FIELDS(HookCommitted, generation, hook)
@@ -106,6 +128,12 @@ Envelope<Body> decode(std::string_view text) {
       inbox.find_first_not_of("abcdefghijklmnopqrstuvwxyz-0123456789") != std::string::npos)
     throw std::runtime_error("it names no inbox");
   return {inbox, wire.at(1), body_from<Body>(wire.at(2), wire.at(3))};
+}
+
+GuardReport decode_guard_report(std::string_view line) {
+  Wire wire = parse_untrusted(line);
+  clamp_floats(wire);
+  return wire;
 }
 
 template std::string encode(const Envelope<ToCoordinator>&);

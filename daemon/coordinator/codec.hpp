@@ -13,4 +13,7 @@ std::string encode(const Envelope<Body>& envelope);
 template <typename Body>
 Envelope<Body> decode(std::string_view text);
 
+/// Reads a line that a worker has written. Throws std::exception.
+GuardReport decode_guard_report(std::string_view line);
+
 }  // namespace ddpd::message

@@ -45,8 +45,17 @@ void Coordinator::receive(const message::Envelope<message::ToCoordinator>& envel
   } else if (hello != nullptr || std::holds_alternative<message::Heartbeat>(body)) {
     nodes_.send(inbox, message::Heartbeat{});
   } else if (phase_ != Phase::kEnded) {
+    relay(inbox, body);
     handle(node, body);
   }
+}
+
+void Coordinator::relay(const std::string& inbox, const message::ToCoordinator& body) {
+  if (const auto* query = std::get_if<message::Query>(&body))
+    nodes_.broadcast(message::Query{query->kind, query->id, inbox});
+  const auto* answer = std::get_if<message::Answer>(&body);
+  if (answer != nullptr && nodes_.by_inbox.contains(answer->query.asker))
+    nodes_.send(answer->query.asker, *answer);
 }
 
 void Coordinator::handle(Node& node, const message::ToCoordinator& body) {
@@ -57,12 +66,9 @@ void Coordinator::handle(Node& node, const message::ToCoordinator& body) {
   if (const auto* vote = std::get_if<message::Vote>(&body)) switches_.on_vote(node, *vote);
   if (const auto* committed = std::get_if<message::HookCommitted>(&body))
     switches_.on_committed(*committed);
-  if (const auto* idle = std::get_if<message::IdleRanks>(&body)) {
-    node.idle_ranks = idle->ranks;
-    for (RankStatus& status : node.idle_ranks) status.host = node.hello.host;
-    // A moment later, so that what other nodes are about to send is judged with it.
-    attempt_.check_stall_at =
-        std::min(attempt_.check_stall_at, now + std::chrono::milliseconds(100));
+  if (phase_ == Phase::kRunning) {
+    if (switches_.hook.name == "noop") monitor_->ignore_replicas();
+    monitor_->receive(node, body, now);
   }
   if (!node.is_in_attempt) return;
   if (const auto* failing = std::get_if<message::AttemptFailing>(&body))
@@ -263,26 +269,29 @@ void Coordinator::start_attempt() {
   nodes_.assign_ranks();
   for (auto& [inbox, node] : nodes_.by_inbox) {
     node.is_in_attempt = true;
-    node.idle_ranks.clear();
     nodes_.send(inbox, message::StartAttempt{run_, switches_.hook, node.ranks, endpoints,
                                              standby_endpoints});
   }
-  ++run_.attempts;
+  const int world_size = nodes_.by_inbox.begin()->second.ranks.world_size;
+  monitor_ = std::make_unique<AttemptMonitor>(job_, nodes_, run_.attempts++, world_size);
   phase_ = Phase::kRunning;
   has_started_attempt_ = true;
-  attempt_ = {env_.now(), switches_.hook, StallDetector(job_.stall), nodes_.by_inbox.size(),
-              nodes_.by_inbox.begin()->second.ranks.world_size};
+  attempt_ = {env_.now(), switches_.hook, nodes_.by_inbox.size(), world_size};
   switches_.set_running(true);
 }
 
 Time Coordinator::advance_attempt(Time now) {
   if (attempt_.working_nodes == 0) end_attempt();
-  if (phase_ != Phase::kRunning || attempt_.is_stopping) return Time::max();
-  if (now >= attempt_.check_stall_at) check_stall(now);
+  if (phase_ != Phase::kRunning) return Time::max();
+  const Time next = monitor_->advance(now, attempt_.is_stopping);
+  take_faults();
+  if (attempt_.is_stopping) return next;
+  // The rank that the others have waited for in vain is not about to exit.
+  if (attempt_.abort_at != Time::max() && monitor_->has_timed_out()) attempt_.abort_at = now;
   if (now >= attempt_.abort_at) {
     attempt_.is_stopping = true;
     nodes_.broadcast(message::AbortAttempt{now - std::min(attempt_.failed_at, now)});
-    return Time::max();
+    return next;
   }
   if (now >= attempt_.warn_at) {
     attempt_.warn_at = Time::max();
@@ -291,58 +300,20 @@ Time Coordinator::advance_attempt(Time now) {
         "them: " +
         nodes_.names_of(&Node::is_in_attempt));
   }
-  return std::min({attempt_.check_stall_at, attempt_.abort_at, attempt_.warn_at});
+  return std::min({next, attempt_.abort_at, attempt_.warn_at});
 }
 
-void Coordinator::check_stall(Time now) {
-  attempt_.check_stall_at = Time::max();
-  std::vector<RankStatus> statuses;
-  for (const auto& [inbox, node] : nodes_.by_inbox)
-    std::ranges::copy(node.idle_ranks, std::back_inserter(statuses));
-  std::ranges::sort(statuses, {}, [](const RankStatus& status) { return status.id.index; });
-  const std::optional<StallEvent> event = attempt_.stall_detector.update(statuses, now);
-  if (event) nodes_.broadcast(*event);
-  if (!event || event->kind != StallEvent::Kind::kFail) return;
-
-  // The culprit's node reports it, with its last lines, unless that node is done already.
-  if (const Node* node = node_of_idle(event->stall.blamed);
-      node != nullptr && !node->is_in_attempt) {
-    attempt_.failures.push_back({cause_of(event->stall, *node), now});
-    schedule_abort(now, /*lost_peer=*/false);
+void Coordinator::take_faults() {
+  for (const auto& [cause, at] : monitor_->take_faults()) {
+    attempt_.failures.push_back({cause, at});
+    schedule_abort(env_.now(), /*lost_peer=*/false);
   }
-}
-
-const NodeTable::Node* Coordinator::node_of_idle(const ProcessId& process) const {
-  for (const auto& [inbox, node] : nodes_.by_inbox) {
-    if (std::ranges::count(node.idle_ranks, process, &RankStatus::id) > 0) return &node;
-  }
-  return nullptr;
-}
-
-RootCause Coordinator::cause_of(const Stall& stall, const Node& culprits_node) const {
-  return {.kind = RootCause::Kind::kStall,
-          .id = stall.blamed,
-          .node = culprits_node.ranks.node,
-          .host = culprits_node.hello.host,
-          .attempt = run_.attempts - 1,
-          .exit_code = 1,
-          .detail = stall.text};
-}
-
-// At a collective's timeout, NCCL's watchdog aborts the ranks that wait, and Gloo raises in them.
-void Coordinator::blame_stall_for_timeout(RootCause& cause) const {
-  const Stall* stall = attempt_.stall_detector.stall_that_held(cause.id);
-  const Node* node = stall != nullptr ? node_of_idle(stall->blamed) : nullptr;
-  const bool may_be_timeout = cause.exit_code == 1 || cause.exit_code == 128 + SIGABRT;
-  if (node == nullptr || cause.kind != RootCause::Kind::kProcess || !may_be_timeout) return;
-  const RootCause victim = std::exchange(cause, cause_of(*stall, *node));
-  cause.exit_code = victim.exit_code;
-  cause.detail += fmt::format(". Then {} failed with exit code {}, as it would at a timeout",
-                              victim.id.name(), victim.exit_code);
 }
 
 void Coordinator::end_attempt() {
   switches_.set_running(false);
+  monitor_->finish(env_.now());
+  take_faults();
   // A batch system's signal reaches some processes before any daemon. What it kills has not failed.
   std::erase_if(attempt_.failures, [this](const FailureReport& report) {
     return stop_signal_ != 0 && (report.lost_peer || report.cause.exit_code == 128 + stop_signal_ ||
@@ -354,12 +325,14 @@ void Coordinator::end_attempt() {
       return end_job({});
     return end_job({128 + stop_signal_, stop_signal_});
   }
+  // A finding is judged late, and precedes a crash that it may have caused, as in an assertion.
   FailureReport& first = *std::ranges::min_element(attempt_.failures, {}, [](const auto& report) {
-    return std::pair(report.lost_peer, report.failed_at);
+    return std::tuple(!report.cause.is_finding(), report.lost_peer, report.failed_at);
   });
   std::ranges::sort(attempt_.succeeded);
   if (first.lost_peer) first.cause.left_early = attempt_.succeeded;
-  blame_stall_for_timeout(first.cause);
+  if (first.lost_peer) first.cause.is_certain = false;
+  monitor_->correct(first.cause);
   if (stop_signal_ != 0 || !can_restart_ || run_.attempts > job_.restart.max ||
       (!placement_.can_rejoin() && !nodes_.is_complete()))
     return end_job({.exit_code = std::max(first.cause.exit_code, 1), .cause = first.cause});

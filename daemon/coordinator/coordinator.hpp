@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/coordinator/attempt_monitor.hpp"
 #include "daemon/coordinator/switch_coordinator.hpp"
 #include "daemon/coordinator/timing.hpp"
 
@@ -55,7 +56,6 @@ class Coordinator {
   struct AttemptState {
     Time started_at;
     HookSpec first_hook;
-    StallDetector stall_detector{StallSpec()};
     size_t working_nodes = 0;
     int world_size = 0;
     std::vector<FailureReport> failures;
@@ -64,7 +64,6 @@ class Coordinator {
     Time failed_at = Time::max();
     Time abort_at = Time::max();
     Time warn_at = Time::max();  // of nodes that still run after another has finished
-    Time check_stall_at = Time::max();
   };
 
   void admit(const std::string& inbox, const message::Hello& hello);
@@ -72,6 +71,7 @@ class Coordinator {
   void merge_run_progress(const message::Hello& hello);
   void remove_node(const std::string& inbox, const std::string& reason);
   void remove_nodes(Time silent_since, const std::string& reason);
+  void relay(const std::string& inbox, const message::ToCoordinator& body);
   void handle(Node& node, const message::ToCoordinator& body);
   void on_stop(const message::Stop& stop);
   void on_done(Node& node, const message::AttemptDone& done);
@@ -80,10 +80,7 @@ class Coordinator {
   void begin_rendezvous(Duration delay);
   Time advance_rendezvous(Time now);
   Time advance_attempt(Time now);
-  void check_stall(Time now);
-  const Node* node_of_idle(const ProcessId& process) const;
-  RootCause cause_of(const Stall& stall, const Node& culprits_node) const;
-  void blame_stall_for_timeout(RootCause& cause) const;
+  void take_faults();
   void start_attempt();
   void end_attempt();
   void end_job(const message::JobEnd& end);
@@ -100,6 +97,7 @@ class Coordinator {
   message::RunProgress run_;
   Time run_started_at_;
   AttemptState attempt_;
+  std::unique_ptr<AttemptMonitor> monitor_;  // from the first attempt on
   bool has_started_attempt_ = false;  // under this Coordinator, and not only an earlier one
   bool can_restart_ = true;
   int stop_signal_ = 0;

@@ -2,6 +2,8 @@
 
 #include <variant>
 
+#include "daemon/analysis/guard_judge.hpp"
+#include "daemon/analysis/stacks.hpp"
 #include "daemon/coordinator/stall_detector.hpp"
 #include "daemon/placement/node_placement.hpp"
 #include "daemon/runs/run_record.hpp"
@@ -12,7 +14,7 @@
 // number. Clocks differ between hosts, so a moment travels as an age: the time since it.
 namespace ddpd::message {
 
-inline constexpr int kProtocolVersion = 3;
+inline constexpr int kProtocolVersion = 4;
 
 /// How far a run has come. A node that rejoins continues from here.
 struct RunProgress {
@@ -75,11 +77,56 @@ struct AttemptDone {
   std::vector<int> succeeded;  // the ranks that exited with code 0 on their own
   bool can_restart = true;
   uint64_t steps = 0;  // of the whole run
+  std::vector<RankStatus> ranks;  // as they were when they ended
 };
 
 /// This node's processes that are making no steps.
 struct IdleRanks {
   std::vector<RankStatus> ranks;
+  bool is_all = false;  // of the node's ranks
+};
+
+/// Consecutive steps of one rank, numbered as in its region.
+struct RankSteps {
+  int rank = 0;
+  int stage = -1;  // of a pipeline
+  Timing clock = Timing::kHost;
+  bool has_ddp = false;
+  uint64_t first = 0;
+  std::vector<std::array<uint64_t, region::kStepParts>> steps;
+};
+
+/// The steps that this node's ranks have made since its last report.
+struct StepReport {
+  std::vector<RankSteps> ranks;
+};
+
+/// Asks all nodes about their ranks. The Coordinator passes it on, and each Answer back.
+struct Query {
+  enum class Kind { kRanks, kStacks };
+  Kind kind = Kind::kRanks;
+  uint64_t id = 0;
+  std::string asker;  // an inbox, which the Coordinator fills in
+};
+
+/// What `ddpd status` shows of a rank. All but `recent` are totals.
+struct RankSummary {
+  std::string rank;
+  std::string host;
+  bool up = false;
+  uint64_t steps = 0;
+  uint64_t step_ns = 0;
+  uint64_t buckets = 0;
+  uint64_t hook_ns = 0;
+  uint64_t wait_ns = 0;
+  uint64_t progress_unix_ns = 0;
+  Steps recent;
+};
+
+struct Answer {
+  Query query;
+  std::vector<RankSummary> ranks;
+  MergedStacks stacks;
 };
 
 struct SwitchRequest {
@@ -140,6 +187,11 @@ struct Decision {
   std::string waited_for;  // if it has timed out; empty if the job's only node knows better
 };
 
+/// For node 0 to store: the shortest wait of any rank in each step, and the shortest for gradients.
+struct ShortestWaits {
+  std::vector<std::array<uint64_t, 3>> steps;  // the step's number, and those two in nanoseconds
+};
+
 /// The attempt has failed, and a StartAttempt will follow.
 struct Restart {
   RootCause cause;
@@ -156,9 +208,9 @@ struct JobEnd {
 
 // Hello and Rejection stay first, so that other protocol versions can be told of the mismatch.
 using ToCoordinator = std::variant<Hello, Heartbeat, Leave, Stop, AttemptFailing, AttemptDone,
-                                   IdleRanks, SwitchRequest, Vote, HookCommitted>;
+                                   IdleRanks, SwitchRequest, Vote, HookCommitted, StepReport, GuardReport, Query, Answer>;
 using ToNode = std::variant<Rejection, Heartbeat, Welcome, Eviction, StartAttempt, AbortAttempt,
-                            Stop, StallEvent, Proposal, Decision, Restart, JobEnd>;
+                            Stop, StallEvent, Proposal, Decision, Restart, JobEnd, Episode, Finding, ShortestWaits, Query, Answer>;
 
 template <typename Body>
 struct Envelope {

@@ -17,7 +17,6 @@ class NodeTable {
     uint64_t received = 0;
     RankAssignment ranks;
     bool is_in_attempt = false;  // it was sent StartAttempt, and has not sent AttemptDone
-    std::vector<RankStatus> idle_ranks;
     message::Vote::Kind vote = message::Vote::Kind::kPending;
 
     /// "node 1 (gpu007)"

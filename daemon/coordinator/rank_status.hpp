@@ -2,7 +2,7 @@
 
 #include "common/duration.hpp"
 #include "daemon/runs/process_id.hpp"
-#include "metrics/export/region_reader.hpp"
+#include "metrics/export/progress_sample.hpp"
 
 namespace ddpd {
 
@@ -20,7 +20,19 @@ struct RankStatus {
   std::map<uint64_t, region::StepPosition> positions;  // by model
   Awaited collective;
   std::map<uint64_t, GroupPosition> groups;  // by key
+  ScriptSample script;
+  Duration idle{};     // since its last step
+  Duration exiting{};  // since its script ended
+
+  bool is_waiting() const { return state == State::kRunning && waits_in != region::Source::kNone; }
+  bool is_initializing() const { return script.state == region::ScriptState::kInitializingGroup; }
+
+  region::StepPosition position_in(uint64_t model_key) const {
+    return positions.contains(model_key) ? positions.at(model_key) : region::StepPosition{};
+  }
 };
+
+using RankStatuses = std::vector<const RankStatus*>;
 
 /// Turns periodic samples of one process into its RankStatus. A long gap between two samples counts
 /// as one second, so a job that was suspended as a whole has not waited.
@@ -32,13 +44,12 @@ class RankProgressTracker {
   void update(const std::optional<ProgressSample>& sample, Duration since_last_sample);
 
   const RankStatus& status() const { return status_; }
-  /// The time since its last step.
-  Duration idle() const { return idle_; }
+  /// For an error that only its log shows.
+  void set_peer_error(PeerError error) { status_.script.peer_error = error; }
 
  private:
   RankStatus status_;
   ProgressSample last_;
-  Duration idle_{};
   Duration silent_{};
 };
 

@@ -6,8 +6,6 @@
 namespace ddpd {
 namespace {
 
-using Members = std::vector<const RankStatus*>;
-
 bool waits_for(const RankStatus& waiter, const RankStatus& member) {
   const Awaited& awaited = waiter.collective;
   const GroupPosition& position = member.groups.at(awaited.group);
@@ -21,12 +19,12 @@ bool waits_for(const RankStatus& waiter, const RankStatus& member) {
 
 std::vector<Holdup> find_holdups(std::span<const RankStatus> statuses,
                                  std::span<const RankStatus* const> waiters) {
-  std::map<uint64_t, Members> members;
+  std::map<uint64_t, RankStatuses> members;
   for (const RankStatus& one : statuses) {
     for (const auto& [group, position] : one.groups) members[group].push_back(&one);
   }
   std::vector<Holdup> holdups;
-  Members queue(waiters.begin(), waiters.end());
+  RankStatuses queue(waiters.begin(), waiters.end());
   std::set<const RankStatus*> seen(waiters.begin(), waiters.end());
   std::set<std::tuple<uint64_t, uint64_t, int>> followed;  // all ranks in one wait for the same
   for (size_t next = 0; next < queue.size(); ++next) {
@@ -37,8 +35,7 @@ std::vector<Holdup> find_holdups(std::span<const RankStatus> statuses,
       continue;
     for (const RankStatus* member : members[awaited.group]) {
       if (!waits_for(*waiter, *member) || !seen.insert(member).second) continue;
-      if (member->state == RankStatus::State::kRunning &&
-          member->waits_in != region::Source::kNone) {
+      if (member->is_waiting()) {
         queue.push_back(member);
       } else {
         holdups.push_back({member, waiter});

@@ -22,6 +22,26 @@ std::string prefix_of(const JobSpec& job, const ProcessId& id) {
                   job.role);
 }
 
+std::optional<Time> time_of(uint64_t monotonic_ns) {
+  const Time time{Duration(static_cast<int64_t>(monotonic_ns))};
+  return time > Time() ? std::optional(time) : std::nullopt;
+}
+
+// Says when a process began to fail, and whether another rank is the cause. A Python worker records
+// both, unless a backend's own thread aborts it.
+void add_evidence(Exit& exit, const WorkerFlags& flags, std::span<const std::string> last_lines) {
+  exit.announced = time_of(flags.failed_ns);
+  const bool has_recorded = (flags.milestones & (region::kTorchImported | region::kNotAttached)) ==
+                                region::kTorchImported &&
+                            (exit.status() != 128 + SIGABRT || exit.announced);
+  const PeerError error = flags.peer_error != PeerError::kNone || has_recorded
+                              ? flags.peer_error
+                              : peer_error_in_log(last_lines);
+  exit.lost_peer = error != PeerError::kNone;
+  exit.timed_out = error == PeerError::kTimeout;
+  if (!exit.announced && exit.code != 0 && exit.code < 128) exit.announced = time_of(flags.ended_ns);
+}
+
 }  // namespace
 
 Attempt::Attempt(const JobContext& context, const AttemptPlan& plan, Listener listener)
@@ -221,8 +241,8 @@ RootCause Attempt::root_cause_of(const Failure& failure) const {
 }
 
 std::optional<Time> Attempt::announced_failure(size_t process) const {
-  const Time announced(Duration(static_cast<int64_t>(context_.metrics.flags(process).failed_ns)));
-  return announced > Time() ? std::optional(announced) : std::nullopt;
+  const WorkerFlags flags = context_.metrics.flags(process);
+  return flags.peer_error == PeerError::kNone ? time_of(flags.failed_ns) : std::nullopt;
 }
 
 void Attempt::on_start(size_t process, pid_t pid) {
@@ -244,8 +264,7 @@ void Attempt::on_exit(size_t process, int wait_status, Time at) {
   }
   entry.output->drain();
   entry.last_lines = entry.output->last_lines();
-  exit.announced = announced_failure(process);
-  exit.lost_peer = tells_of_lost_peer(entry.last_lines);
+  add_evidence(exit, context_.metrics.flags(process), entry.last_lines);
   context_.metrics.set_down(process);
   context_.writer.process_exited(id_of(process).label(), exit.status());
   for (const auto& [key, count] : context_.metrics.of_this_attempt(process).scalars) {

@@ -76,7 +76,7 @@ class Attempt {
   const ProcessId& id_of(size_t process) const { return processes_[process].id; }
   /// 0 unless it is running.
   pid_t pid_of(size_t process) const { return processes_[process].pid; }
-  /// When the process said that it was failing, if it has.
+  /// When the process said that it was failing, if it has, and not because of a peer.
   std::optional<Time> announced_failure(size_t process) const;
   RootCause root_cause_of(const Failure& failure) const;
   switching::Proposer& proposer() { return proposer_; }

@@ -73,7 +73,7 @@ Job::Job(DaemonContext& daemon, ResolvedJob job, const Listener& listener)
           loop_, disk_, log(), [this] { writer_.withdraw_target(); }, listener.on_end),
       supervisor_timer_(loop_, [this] { client_.supervisor().on_time(); }),
       switch_timer_(loop_, [this] { poll_switch(); }),
-      save_timer_(loop_, [this] { writer_.save_metrics(metrics_source()); }) {}
+      save_timer_(loop_, [this] { save_metrics(); }) {}
 
 void Job::start(const Address& metrics_address) {
   metrics_address_ = metrics_address;
@@ -122,7 +122,9 @@ RunRecord Job::record() const {
           .stop_signal = end_.stop_signal,
           .seconds = writer_.elapsed(),
           .root_cause = end_.cause,
-          .error = printable(end_.error)};
+          .error = printable(end_.error),
+ .episodes = verdicts_.episodes(),
+ .findings = verdicts_.findings()};
 }
 
 std::string Job::describe() const {
@@ -168,13 +170,25 @@ void Job::on_message(const message::ToNode& message) {
     attempt_->note_failure(now() - abort->age);
     // What has failed on another node may have died of a signal that is still on its way here.
     if (placement.nodes > 1) attempt_->delay_stops(signal_spread(placement));
-  } else if (const auto* stall = std::get_if<StallEvent>(&message); stall && attempt_) {
-    if (stall->kind == StallEvent::Kind::kFail) attempt_->note_failure(now() - stall->stall.waited);
-    if (const auto culprit = poller_->on_event(*stall))
-      client_.supervisor().fail_for_stall(*culprit);
   }
+  if (attempt_) verdicts_.receive(message, attempt_->plan());
+  if (const auto* stall = std::get_if<StallEvent>(&message); stall && attempt_) on_stall(*stall);
+  queries_.receive(message);
   client_.receive(message);
   if (hook_switch_.receive(message)) switch_timer_.once({});
+}
+
+void Job::on_stall(const StallEvent& event) {
+  if (event.kind == StallEvent::Kind::kStalled && ranks().node == 0) {
+    queries_.ask(message::Query::Kind::kStacks,
+                 [this, attempt = attempt_->plan().number](const message::Answer& merged, int) {
+                   writer_.save_stacks(attempt, merged.stacks.text());
+                 });
+  }
+  if (event.kind != StallEvent::Kind::kFail) return;
+  attempt_->note_failure(now() - event.stall.waited);
+  if (const auto culprit = poller_->process_of(event.stall.blamed))
+    client_.supervisor().fail_for_stall(*culprit);
 }
 
 void Job::launch(const message::StartAttempt& order) {
@@ -206,10 +220,11 @@ void Job::launch(const message::StartAttempt& order) {
   attempt_ = standbys_.take(plan);
   if (!attempt_) attempt_ = make_attempt(plan);
   state_ = State::kAttempt;
-  poller_ = std::make_unique<ProgressPoller>(
-      context_, *attempt_, [this](const message::IdleRanks& idle) { send(idle); });
+  poller_ = std::make_unique<ProgressPoller>(context_, *attempt_, std::bind_front(&Job::send, this));
+  verdicts_.on_attempt_started();
   attempt_->start();
   attach_monitor_.watch(attempt_.get());
+  queries_.watch(attempt_.get());
 
   next_plan_ = plan;
   ++next_plan_.number;
@@ -225,9 +240,13 @@ std::unique_ptr<Attempt> Job::make_attempt(const AttemptPlan& plan) {
       log().warn("{} has no handler for {}, which would kill it; it will get it once it has one",
                  attempt_->id_of(worker).name(), signal_name(signal));
   };
+  const auto on_exit = [this, supervisor](size_t process, const Exit& exit) {
+    poller_->on_exit(process, exit);
+    supervisor->on_exit(process, exit);
+  };
   return std::make_unique<Attempt>(
       context_, plan,
-      Attempt::Listener{std::bind_front(&Supervisor::on_exit, supervisor),
+      Attempt::Listener{on_exit,
                         std::bind_front(&Supervisor::on_gone, supervisor), on_unhandled});
 }
 
@@ -267,12 +286,16 @@ message::AttemptDone Job::describe_attempt(const std::optional<Failure>& cause,
                                            const std::vector<size_t>& succeeded) {
   hook_switch_.poll();  // the workers may have committed a switch in their last moment
   message::AttemptDone done{.blames_switch = cause && attempt_->blames_switch(*cause),
-                            .steps = steps()};
+                            .steps = steps(),
+ .ranks = poller_->finish()};
   for (const size_t worker : succeeded) done.succeeded.push_back(rank_of(worker));
   if (cause) done.cause = attempt_->root_cause_of(*cause);
   if (done.cause && done.cause->kind == RootCause::Kind::kStall) {
-    done.cause->id = poller_->blamed();
-    done.cause->detail = poller_->text_without_age();
+    const Stall& stall = verdicts_.stall();
+    done.cause->kind = stall.kind;
+    done.cause->id = stall.blamed;
+    done.cause->detail = stall.text;
+    done.cause->is_certain = !stall.culprits.empty();
   }
   return done;
 }
@@ -301,6 +324,8 @@ void Job::clear_attempt() {
   hook_switch_.end_attempt();
   if (!attempt_) return;
   attach_monitor_.watch(nullptr);
+  queries_.watch(nullptr);
+  verdicts_.on_attempt_over();
   poller_.reset();
   attempt_->drop_provisional_servers();
   for (size_t process = 0; process < attempt_->size(); ++process) metrics_->retire(process);
@@ -315,11 +340,12 @@ void Job::finish(const message::JobEnd& end) {
   standbys_.clear();
   clear_attempt();
   hook_switch_.drop_requests("the job has ended");
+  queries_.give_up();
   rendezvous_.leave(/*has_ended=*/!client_.is_leaving(), finalizer_.add_task());
 
   metrics_->update([&end](JobInfo& info) { info.exit_code = end.exit_code; });
   if (end.cause) writer_.attempt_failed(*end.cause);
-  writer_.save_metrics(metrics_source());
+  save_metrics();
   writer_.job_ended(record());
   log_result(context_, record(), metrics_source()(), end.cause.has_value());
 

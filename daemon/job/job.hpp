@@ -4,9 +4,11 @@
 #include "daemon/coordinator/hook_switch.hpp"
 #include "daemon/job/attach_monitor.hpp"
 #include "daemon/job/job_finalizer.hpp"
+#include "daemon/job/job_queries.hpp"
 #include "daemon/job/progress_poller.hpp"
 #include "daemon/job/signal_relay.hpp"
 #include "daemon/job/standby_pool.hpp"
+#include "daemon/job/verdict_recorder.hpp"
 #include "daemon/rendezvous/rendezvous_client.hpp"
 
 namespace ddpd {
@@ -55,8 +57,8 @@ class Job final : private CoordinatorClient::Env, private HookSwitch::Env {
   std::string describe() const;
   /// "waiting" for other nodes, "running", "restarting" or "stopping".
   std::string_view activity() const;
-  /// What the ranks have long been waiting for; empty if nothing.
-  std::string stall() const { return poller_ ? poller_->text() : ""; }
+  const VerdictRecorder& verdicts() const { return verdicts_; }
+  JobQueries& queries() { return queries_; }
 
   /// For any thread, and valid after the Job is gone.
   std::function<JobSnapshot()> metrics_source() const;
@@ -102,6 +104,8 @@ class Job final : private CoordinatorClient::Env, private HookSwitch::Env {
   void on_outcome(const HookSpec& hook, const SwitchOutcome& outcome) override;
 
   void on_message(const message::ToNode& message);
+  void on_stall(const StallEvent& event);
+  void save_metrics() { writer_.save_metrics(metrics_source(), verdicts_.ongoing_episodes()); }
   void on_hook_changed();
   void poll_switch();
   std::unique_ptr<Attempt> make_attempt(const AttemptPlan& plan);
@@ -133,6 +137,8 @@ class Job final : private CoordinatorClient::Env, private HookSwitch::Env {
   StandbyPool<Attempt> standbys_;
   SignalRelay signals_;
   AttachMonitor attach_monitor_;
+  VerdictRecorder verdicts_{context_};
+  JobQueries queries_{context_, std::bind_front(&Job::send, this)};
   JobFinalizer finalizer_;
   Timer supervisor_timer_;
   Timer switch_timer_;

@@ -1,14 +1,19 @@
 #include "daemon/job/progress_poller.hpp"
 
 #include "common/text.hpp"
+#include "daemon/coordinator/codec.hpp"
 
 namespace ddpd {
+namespace {
 
-ProgressPoller::ProgressPoller(const JobContext& context, const Attempt& attempt,
-                               std::function<void(const message::IdleRanks&)> report)
+constexpr size_t kMaxStepsInReport = 1024;  // keeps a message far below the limit of 1 MiB
+
+}  // namespace
+
+ProgressPoller::ProgressPoller(const JobContext& context, const Attempt& attempt, Send send)
     : context_(context),
       attempt_(attempt),
-      report_(std::move(report)),
+      send_(std::move(send)),
       timer_(context.loop, [this] { sample(); }) {
   timer_.every(std::chrono::milliseconds(200));
 }
@@ -16,72 +21,115 @@ ProgressPoller::ProgressPoller(const JobContext& context, const Attempt& attempt
 void ProgressPoller::sample() {
   const Duration passed = Clock::now() - sampled_at_;
   sampled_at_ += passed;
-  const std::optional<Duration> threshold = StallDetector::threshold_of(context_.job.spec.stall);
-  message::IdleRanks idle;
-  const auto track = [&](Tracked& tracked, const std::optional<ProgressSample>& sample) {
-    tracked.tracker.update(sample, passed);
-    const RankStatus& status = tracked.tracker.status();
-    if (threshold && (status.id.is_server ? status.state == RankStatus::State::kFrozen
-                                          : tracked.tracker.idle() >= *threshold / 4))
-      idle.ranks.push_back(status);
-  };
-  for (size_t i = 0; i < attempt_.size(); ++i) {
-    const std::optional<ProgressSample> own = context_.metrics.poll_progress(i);
-    const auto spawned = context_.metrics.poll_spawned(i);
-    if (spawned.empty()) track(tracked_as(attempt_.id_of(i), i), own);
-    for (const auto& [rank, sample] : spawned) track(tracked_as({.index = rank}, i), sample);
+  for (size_t process = 0; process < attempt_.size(); ++process)
+    read(process, passed, /*has_just_exited=*/false);
+  if (++samples_ % 2 != 0) return;
+  send_steps();
+  send_idle_ranks();
+}
+
+void ProgressPoller::read(size_t process, Duration passed, bool has_just_exited) {
+  bool has_region = false;
+  context_.metrics.poll(process, [&](std::optional<int> spawned, bool is_up, RegionReader& reader) {
+    has_region = true;
+    if (spawned) tracked_.erase({process, std::nullopt});  // the worker is no rank itself
+    const ProcessId id = spawned ? ProcessId{.index = *spawned} : attempt_.id_of(process);
+    Tracked& tracked = tracked_.try_emplace({process, spawned}, RankProgressTracker(id)).first->second;
+    if (is_up || has_just_exited) tracked.tracker.update(reader.sample(), passed);
+    if (!is_up || has_just_exited) tracked.tracker.update(std::nullopt, passed);
+    if (!id.is_server) take_reports(tracked, reader);
+  });
+  if (has_region) return;
+  for (auto one = tracked_.lower_bound({process, std::nullopt});
+       one != tracked_.end() && one->first.first == process; ++one)
+    one->second.tracker.update(std::nullopt, passed);
+}
+
+void ProgressPoller::take_reports(Tracked& tracked, RegionReader& reader) {
+  const ProcessId& id = tracked.tracker.status().id;
+  if (const auto [first, steps] = reader.take_steps(); !steps.empty()) {
+    if (!tracked.stage) tracked.stage = stage_of(reader.read());
+    const uint32_t milestones = reader.flags().milestones;
+    message::RankSteps& report = steps_.ranks.emplace_back(
+        id.index, *tracked.stage, timing_of(milestones), (milestones & region::kModelWrapped) != 0,
+        first);
+    for (const Steps& step : steps) report.steps.push_back(step.ns);
+    unsent_steps_ += steps.size();
+    if (unsent_steps_ >= kMaxStepsInReport) send_steps();
   }
-  // A worker that has begun to spawn ranks is no longer one itself.
-  std::erase_if(tracked_, [this](const auto& entry) { return entry.second.sample != samples_; });
-  // Every second sample is reported, and an empty list only once.
-  if (++samples_ % 2 != 0 || (idle.ranks.empty() && !has_reported_any_)) return;
-  has_reported_any_ = !idle.ranks.empty();
-  report_(idle);
+  for (const std::string& line : reader.take_guard_reports()) {
+    try {
+      GuardReport report = message::decode_guard_report(line);
+      report.rank = id.index;
+      send_(report);
+    } catch (const Json::exception& error) {
+      context_.job.log->warn("the guard's report of {} is damaged: {}", id.name(),
+                             printable(message_of(error)));
+      return;
+    }
+  }
 }
 
-ProgressPoller::Tracked& ProgressPoller::tracked_as(const ProcessId& id, size_t process) {
-  Tracked& tracked = tracked_.try_emplace(id.label(), RankProgressTracker(id)).first->second;
-  tracked.process = process;
-  tracked.sample = samples_;
-  return tracked;
+void ProgressPoller::send_steps() {
+  if (unsent_steps_ > 0) send_(std::exchange(steps_, {}));
+  unsent_steps_ = 0;
 }
 
-std::optional<size_t> ProgressPoller::on_event(const StallEvent& event) {
-  Stall stall = event.stall;
-  spdlog::logger& log = *context_.job.log;
-  text_ = stall.text = printable(stall.text);
-  text_at_ = Clock::now();
-  set_metrics(stall);
-  if (event.kind == StallEvent::Kind::kOver) {
-    log.info("the ranks have stopped waiting");
-    context_.writer.stall_ended();
-  } else if (event.kind == StallEvent::Kind::kStalled) {
-    log.warn("{}: {}. Python workers save their stacks in {}/rank-*.stack",
-             stall.counts ? "stalled" : "a long wait", text_,
-             printable(attempt_.plan().folder.logs(attempt_.plan().number).string()));
-    context_.writer.stall_started(stall);
-    context_.metrics.ask_for_stacks();
-  } else {
-    log.info("the stall has outlasted stall.fail_after; stopping the workers");
-    blamed_ = stall.blamed;
-    if (tracked_.contains(blamed_.label())) return tracked_.at(blamed_.label()).process;
+void ProgressPoller::send_idle_ranks() {
+  // A rank in a long step is not asked for its line, unless it waits.
+  constexpr int kIdleTimesForLine = 3;
+  const Duration report_after = StallDetector::report_after(context_.job.spec.stall);
+  message::IdleRanks idle{.is_all = true};
+  std::set<Key> wants_line;
+  for (auto& [key, tracked] : tracked_) {
+    RankStatus status = tracked.tracker.status();
+    const bool is_idle = status.id.is_server ? status.state == RankStatus::State::kFrozen
+                                             : status.idle >= report_after;
+    if (!tracked.has_asked_for_line) {
+      status.script.line.clear();
+      status.script.has_other_threads = true;
+    }
+    tracked.has_asked_for_line =
+        is_idle && (status.is_waiting() || status.idle >= kIdleTimesForLine * report_after);
+    if (tracked.has_asked_for_line) wants_line.insert(key);
+    if (!status.is_waiting()) {
+      for (auto& [group, position] : status.groups) position.signatures.clear();
+    }
+    if (is_idle) idle.ranks.push_back(std::move(status));
+    idle.is_all = idle.is_all && (is_idle || tracked.tracker.status().id.is_server);
+  }
+  for (size_t process = 0; process < attempt_.size() && !wants_line.empty(); ++process) {
+    context_.metrics.poll(process, [&](std::optional<int> spawned, bool, RegionReader& reader) {
+      if (wants_line.contains({process, spawned})) reader.ask_for_line();
+    });
+  }
+  // An empty list is sent only once.
+  if (!idle.ranks.empty() || has_reported_idle_) send_(idle);
+  has_reported_idle_ = !idle.ranks.empty();
+}
+
+void ProgressPoller::on_exit(size_t process, const Exit& exit) {
+  read(process, {}, /*has_just_exited=*/true);
+  if (const auto own = tracked_.find({process, std::nullopt}); own != tracked_.end() && exit.timed_out)
+    own->second.tracker.set_peer_error(PeerError::kTimeout);
+}
+
+std::vector<RankStatus> ProgressPoller::finish() {
+  constexpr size_t kMaxStatuses = 128;
+  send_steps();
+  std::vector<RankStatus> statuses;
+  for (const auto& [key, tracked] : tracked_) {
+    const RankStatus& status = tracked.tracker.status();
+    if (!status.groups.empty() && statuses.size() < kMaxStatuses) statuses.push_back(status);
+  }
+  return statuses;
+}
+
+std::optional<size_t> ProgressPoller::process_of(const ProcessId& rank) const {
+  for (const auto& [key, tracked] : tracked_) {
+    if (tracked.tracker.status().id == rank) return key.first;
   }
   return std::nullopt;
-}
-
-std::string ProgressPoller::text() const {
-  const Duration age = Clock::now() - text_at_;
-  if (text_.empty() || age < std::chrono::seconds(1)) return text_;
-  return fmt::format("{} (said {:.0f} s ago)", text_, in_seconds(age));
-}
-
-void ProgressPoller::set_metrics(const Stall& stall) {
-  context_.metrics.update([&stall](JobInfo& info) {
-    info.is_stalled = stall.counts;
-    info.stalled_ranks.clear();
-    if (!stall.counts) return;
-    for (const ProcessId& culprit : stall.culprits) info.stalled_ranks.insert(culprit.label());
-  });
 }
 
 }  // namespace ddpd

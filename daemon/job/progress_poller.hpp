@@ -4,48 +4,50 @@
 
 namespace ddpd {
 
-/// Samples the progress of one attempt's processes a few times a second, and reports the idle ones
-/// to the Coordinator. It also shows the stalls that the Coordinator finds.
+/// Samples one attempt's processes a few times a second. It reports to the Coordinator their steps,
+/// what their guards have seen, and those that are idle.
 class ProgressPoller {
  public:
-  ProgressPoller(const JobContext& context, const Attempt& attempt,
-                 std::function<void(const message::IdleRanks&)> report);
-  ~ProgressPoller() { set_metrics({}); }
+  using Send = std::function<void(const message::ToCoordinator&)>;
 
-  /// Returns the process of this node that is to fail for the stall, if there is one.
-  std::optional<size_t> on_event(const StallEvent& event);
+  ProgressPoller(const JobContext& context, const Attempt& attempt, Send send);
+
+  /// Reads what a process has left in its region, which is about to be freed.
+  void on_exit(size_t process, const Exit& exit);
 
   /// Stops sampling. Workers that are being stopped may well wait for one that has gone.
   void stop() { timer_.cancel(); }
 
-  /// The current stall in words, with the age of those; empty if there is none.
-  std::string text() const;
-  const std::string& text_without_age() const { return text_; }
+  /// Sends all that is left, and returns the ranks' last statuses.
+  std::vector<RankStatus> finish();
 
-  /// The rank that a stall has failed the attempt for. Its worker may have spawned it.
-  const ProcessId& blamed() const { return blamed_; }
+  /// Returns the process of this node that is this rank or has spawned it, if there is one.
+  std::optional<size_t> process_of(const ProcessId& rank) const;
 
  private:
   struct Tracked {
     RankProgressTracker tracker;
-    size_t process = 0;   // of the attempt, which is that rank or has spawned it
-    uint64_t sample = 0;  // the latest that it was in
+    std::optional<int> stage;
+    bool has_asked_for_line = false;  // since it became idle
   };
 
+  using Key = std::pair<size_t, std::optional<int>>;  // a process, and a rank that it has spawned
+
   void sample();
-  Tracked& tracked_as(const ProcessId& id, size_t process);
-  void set_metrics(const Stall& stall);
+  void read(size_t process, Duration passed, bool has_just_exited);
+  void take_reports(Tracked& tracked, RegionReader& reader);
+  void send_steps();
+  void send_idle_ranks();
 
   const JobContext& context_;
   const Attempt& attempt_;
-  std::function<void(const message::IdleRanks&)> report_;
-  std::map<std::string, Tracked> tracked_;  // by the `rank` label
-  ProcessId blamed_;
+  Send send_;
+  std::map<Key, Tracked> tracked_;
+  message::StepReport steps_;
+  size_t unsent_steps_ = 0;
   Time sampled_at_ = Clock::now();
   uint64_t samples_ = 0;
-  bool has_reported_any_ = false;
-  std::string text_;
-  Time text_at_;
+  bool has_reported_idle_ = false;
   Timer timer_;
 };
 

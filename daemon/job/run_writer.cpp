@@ -1,5 +1,6 @@
 #include "daemon/job/run_writer.hpp"
 
+#include <fmt/chrono.h>
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 
@@ -36,6 +37,8 @@ void RunWriter::open(const message::StartAttempt& first_order) {
       if (!stored.workers.empty())
         earlier->steps = std::max(earlier->steps.load(), stored.workers.front().steps.end());
       earlier->workers = std::move(stored.workers);
+      earlier->findings = std::move(stored.findings);
+      earlier->has_findings = true;
     });
   }
   if (ranks.nodes > 1)
@@ -66,12 +69,19 @@ void RunWriter::hook_switched(const HookSpec& hook_spec, uint64_t steps) {
 void RunWriter::stall_started(const Stall& stall) {
   Json ranks = Json::array();
   for (const ProcessId& culprit : stall.culprits) ranks.push_back(culprit.label());
-  write_event("stall_started", {{"ranks", ranks},
+  write_event("stall_started", {{"kind", name_of(stall.kind)},
+ {"ranks", ranks},
                                 {"in_ddp", stall.is_in_ddp},
                                 {"in_step", stall.is_in_step},
                                 {"counts", stall.counts},
                                 {"detail", stall.text}});
 }
+
+void RunWriter::episode_changed(const char* event, const Episode& episode) {
+  write_event(event, as_json(episode));
+}
+
+void RunWriter::finding(const Finding& finding) { write_event("finding", as_json(finding)); }
 
 void RunWriter::job_ended(const RunRecord& run) {
   write_event("job_ended", {{"exit_code", run.exit_code.value_or(0)},
@@ -104,10 +114,10 @@ void RunWriter::withdraw_target() {
   });
 }
 
-void RunWriter::save_metrics(std::function<JobSnapshot()> snapshot) {
+void RunWriter::save_metrics(std::function<JobSnapshot()> snapshot, std::vector<Episode> ongoing) {
   if (!is_open()) return;
   try_write([node = folder_.node(), earlier = earlier_,
-             seconds = in_seconds(Clock::now() - started_), snapshot = std::move(snapshot)] {
+             seconds = in_seconds(Clock::now() - started_), snapshot = std::move(snapshot), ongoing = std::move(ongoing)] {
     const JobSnapshot job = snapshot();
     std::vector<WorkerSnapshot> all = earlier->workers;
     std::map<std::string, size_t> places;
@@ -118,12 +128,23 @@ void RunWriter::save_metrics(std::function<JobSnapshot()> snapshot) {
       sum.measured += worker.measured;
       sum.steps.skip_to(earlier->steps);
       sum.steps.append(worker.steps);
+      if (worker.shortest_waits.end() == 0) continue;
+      sum.shortest_waits.skip_to(earlier->steps);
+      sum.shortest_waits.append(worker.shortest_waits);
     }
     write_atomically(node / kMeasurementsFile, dump({{"format", kRunFormat},
                                                      {"elapsed", earlier->seconds + seconds},
-                                                     {"workers", as_json(all)}}));
+                                                     {"ongoing", {{"episodes", list_as_json(ongoing)}}},
+ {"workers", as_json(all)}}));
     write_atomically(node / "metrics.prom", render_metrics({&job, 1}));
   });
+}
+
+void RunWriter::save_stacks(int attempt, const std::string& stacks) {
+  const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+  LineFile(sinks_.disk, WriteQueue::Priority::kReserved, folder_.logs(attempt) / "stacks.txt",
+           sinks_.disk_dropped)
+      .append(fmt::format("At {:%F %T} UTC\n\n{}\n", now, stacks));
 }
 
 // The line is finished on the disk's thread, by when the earlier attempts have been read.

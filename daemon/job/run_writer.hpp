@@ -36,6 +36,8 @@ class RunWriter {
   void hook_switched(const HookSpec& hook_spec, uint64_t steps);
   void stall_started(const Stall& stall);
   void stall_ended() { write_event("stall_ended", Json::object()); }
+  void episode_changed(const char* event, const Episode& episode);
+  void finding(const Finding& finding);
   void job_ended(const RunRecord& run);
 
   /// Writes targets.json, and a copy in the discovery folder. They are there until
@@ -45,11 +47,17 @@ class RunWriter {
 
   /// Writes metrics.prom and measurements.json from a snapshot that is taken when the disk is
   /// ready.
-  void save_metrics(std::function<JobSnapshot()> snapshot);
+  void save_metrics(std::function<JobSnapshot()> snapshot, std::vector<Episode> ongoing);
+
+  /// Appends to stacks.txt in the attempt's folder of logs.
+  void save_stacks(int attempt, const std::string& stacks);
 
   /// Of the whole run.
   double elapsed() const { return earlier_->seconds + in_seconds(Clock::now() - started_); }
   uint64_t earlier_steps() const { return earlier_->steps; }
+  std::vector<Finding> earlier_findings() const {
+    return earlier_->has_findings ? earlier_->findings : std::vector<Finding>();
+  }
 
  private:
   /// The part of the run before this daemon. The disk's thread fills it in.
@@ -57,6 +65,8 @@ class RunWriter {
     std::atomic<double> seconds;
     std::atomic<uint64_t> steps;
     std::vector<WorkerSnapshot> workers;
+    std::vector<Finding> findings;  // complete, and constant, once the next is set
+    std::atomic<bool> has_findings;
   };
 
   void write_event(const char* name, const Json& details);

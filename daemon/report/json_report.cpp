@@ -31,15 +31,7 @@ Json breakdown_as_json(const Breakdown& breakdown) {
 Json diagnosis_as_json(const RunRecord& run) {
   const Diagnosis diagnosis(run);
   Json slow_ranks = Json::array();
-  Json details = Json::array();
-  for (const Straggler& slow : diagnosis.stragglers) {
-    slow_ranks.push_back(slow.rank);
-    details.push_back({{"rank", slow.rank},
-                       {"phase", Breakdown::kKeys[slow.phase]},
-                       {"cause", slow.cause()},
-                       {"excess", slow.excess},
-                       {"ratio", slow.ratio}});
-  }
+  for (const Straggler& slow : diagnosis.stragglers) slow_ranks.push_back(slow.rank);
   Json ranks = Json::object();
   for (const auto& [rank, parts] : diagnosis.ranks)
     ranks[std::to_string(rank)] = breakdown_as_json(parts);
@@ -48,7 +40,10 @@ Json diagnosis_as_json(const RunRecord& run) {
   const double samples = diagnosis.overall.samples;
   return {{"verdict", summarize(run, diagnosis)},
           {"stragglers", slow_ranks},
-          {"straggler_details", details},
+          {"straggler_details", list_as_json(diagnosis.stragglers)},
+          {"episodes", list_as_json(run.episodes)},
+          {"late_by_turns", diagnosis.late_by_turns},
+          {"findings", list_as_json(run.findings)},
           {"last_stall", null_if_none(run.last_stall)},
           {"steps", diagnosis.steps},
           {"clock", kTimingNames[static_cast<size_t>(diagnosis.clock)]},

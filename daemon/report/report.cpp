@@ -8,26 +8,45 @@
 
 namespace ddpd {
 
-std::string describe(const RootCause& cause) {
-  if (cause.kind == RootCause::Kind::kNodeLost)
-    return fmt::format("node {} ({}) was lost: {}", cause.node, printable(cause.host),
-                       printable(cause.detail));
+namespace {
+
+std::string describe_exit(const RootCause& cause) {
   std::string how = fmt::format("exited with code {}", cause.exit_code);
   if (cause.hung) how = "raised an exception, and then did not exit by itself";
   if (cause.signal != 0) how = "was killed by " + signal_name(cause.signal);
   if (cause.out_of_memory) how += ", and the kernel counted an out-of-memory kill in this cgroup";
-  std::string text =
+  const std::string text =
       fmt::format("{} on {} failed first: it {}", cause.id.name(), printable(cause.host), how);
-  if (cause.kind == RootCause::Kind::kStall) text = "the job stalled: " + printable(cause.detail);
-  if (!cause.left_early.empty()) {
-    text += fmt::format(". It had lost a peer, and rank {} had exited early with code 0",
-                        fmt::join(cause.left_early, ", "));
-  }
+  if (!cause.left_early.empty())
+    return fmt::format("{}. It had lost a peer, and rank {} had exited early with code 0", text,
+                       fmt::join(cause.left_early, ", "));
+  if (!cause.is_certain)
+    return text + ". But its communication had failed, so ddpd cannot tell which rank is at fault";
+  return text;
+}
+
+}  // namespace
+
+std::string describe(const RootCause& cause) {
+  using enum RootCause::Kind;
+  std::string text = printable(cause.detail);
+  if (cause.kind == kNodeLost)
+    return fmt::format("node {} ({}) was lost: {}", cause.node, printable(cause.host), text);
+  if (cause.is_finding()) return "the guard found that " + text;
+  if (cause.kind == kProcess) text = describe_exit(cause);
+  if (cause.kind == kStall || cause.kind == kNoProgress) text = "the job stalled: " + text;
   if (!cause.last_lines.empty())
-    text += cause.kind == RootCause::Kind::kStall ? ". The last lines of " + cause.id.name() + ":"
-                                                  : ". Its last lines:";
+    text += cause.is_hang() ? ". The last lines of " + cause.id.name() + ":" : ". Its last lines:";
   for (const std::string& line : cause.last_lines) text += "\n  | " + printable(line);
   return text;
+}
+
+std::string describe_findings(const std::vector<Finding>& findings) {
+  std::set<std::string> kinds;
+  for (const Finding& finding : findings) kinds.insert(Finding::kKindNames[finding.kind]);
+  if (kinds.empty()) return "";
+  return fmt::format("the guard has {} finding{}: {}", findings.size(),
+                     findings.size() == 1 ? "" : "s", fmt::join(kinds, ", "));
 }
 
 std::string describe_end(const RunRecord& run) {
@@ -35,9 +54,10 @@ std::string describe_end(const RunRecord& run) {
   if (!run.exit_code) return job + " has not ended: it is still running, or its daemon died";
   std::string how = *run.exit_code == 0 ? "succeeded" : "failed";
   if (run.stop_signal != 0) how = "was stopped by " + signal_name(run.stop_signal);
-  return fmt::format("{} {} after {:.1f} s{} (exit code {})", job, how, run.seconds,
+  return fmt::format("{} {} after {:.1f} s{} (exit code {}){}", job, how, run.seconds,
                      run.attempts > 1 ? fmt::format(" and {} attempts", run.attempts) : "",
-                     *run.exit_code);
+                     *run.exit_code,
+                     run.findings.empty() ? "" : (*run.exit_code == 0 ? ", but " : ", and ") + describe_findings(run.findings));
 }
 
 std::vector<std::string> summary_of(const RunRecord& run, const Diagnosis& diagnosis) {

@@ -17,4 +17,7 @@ std::string text_report(const RunRecord& run);
 std::string json_report(const RunRecord& run);
 std::string html_report(const RunRecord& run);
 
+/// "the guard has 2 findings: diverged, non_finite"; empty if there are none.
+std::string describe_findings(const std::vector<Finding>& findings);
+
 }  // namespace ddpd

@@ -71,7 +71,7 @@ void set_slurm_variables(const ResolvedJob& resolved, const AttemptPlan& plan, c
 bool is_for_the_daemon(std::string_view variable) {
   constexpr std::array kPrefixes{"DDPD_HOOK",     "DDPD_PER_BUCKET", "DDPD_SERVER",
                                  "DDPD_STANDBY",  "NOTIFY_SOCKET",   "WATCHDOG_PID",
-                                 "WATCHDOG_USEC", "JOURNAL_STREAM",  "DDPD_NO_DEVICE_TIMING"};
+                                 "WATCHDOG_USEC", "JOURNAL_STREAM",  "DDPD_NO_DEVICE_TIMING", "DDPD_NO_FINITE_CHECK", "DDPD_NO_REPLICA_CHECK"};
   return std::ranges::any_of(
       kPrefixes, [variable](const char* prefix) { return variable.starts_with(prefix); });
 }
@@ -86,6 +86,8 @@ Environment worker_variables(const ResolvedJob& resolved, const InstallPaths& pa
   env.emplace(variable::kStackFile, plan.folder.logs(plan.number) / (worker.stem() + ".stack"));
   if (job.metrics.per_bucket) env.emplace(variable::kPerBucket, "1");
   if (!job.metrics.device_timing) env.emplace(variable::kNoDeviceTiming, "1");
+  if (job.guard.non_finite == "off") env.emplace(variable::kNoFiniteCheck, "1");
+  if (job.guard.replicas == "off") env.emplace(variable::kNoReplicaCheck, "1");
   env.emplace(variable::kBackend, job.backend);
   env.emplace(variable::kWorkdir, job.workdir);
   if (job.virtual_local_rank) {

@@ -60,7 +60,7 @@ constexpr std::array<const char*, region::kStepParts + 1> kBlockColumns{"count",
                                                                         "optimizer_ns",
                                                                         "gc_ns",
                                                                         "checkpoint_ns",
-                                                                        "samples"};
+                                                                        "samples", "buckets", "bucket_latency_ns"};
 
 Json log_as_json(const StepLog& log) {
   Json blocks = Json::array();
@@ -85,12 +85,27 @@ StepLog log_from(const Json& json) {
   return log;
 }
 
+// In the order of RootCause::Kind.
+constexpr std::array kCauseKinds{"exit",        "stall",      "node_lost", "mismatch",
+                                 "no_progress", "non_finite", "diverged"};
+
+// Returns the enumerator whose name `json` is, or else `otherwise`.
+template <typename Enum, size_t Size>
+Enum enum_from(const Json& json, const std::array<const char*, Size>& names, Enum otherwise) {
+  const auto found = std::ranges::find(names, json.get<std::string>());
+  return found != names.end() ? static_cast<Enum>(found - names.begin()) : otherwise;
+}
+
 }  // namespace
+
+const char* name_of(RootCause::Kind kind) {
+  const auto index = static_cast<size_t>(kind);
+  return index < kCauseKinds.size() ? kCauseKinds[index] : "stall";
+}
 
 Json as_json(const RootCause& cause) {
   const char* kind = cause.signal != 0 ? "signal" : "exit";
-  if (cause.kind != RootCause::Kind::kProcess)
-    kind = cause.kind == RootCause::Kind::kStall ? "stall" : "node_lost";
+  if (cause.kind != RootCause::Kind::kProcess) kind = name_of(cause.kind);
   return {{"rank", cause.id.is_server ? Json() : Json(cause.id.index)},
           {"server", cause.id.is_server ? Json(cause.id.index) : Json()},
           {"host", cause.host},
@@ -103,15 +118,13 @@ Json as_json(const RootCause& cause) {
           {"out_of_memory", cause.out_of_memory},
           {"left_early", cause.left_early},
           {"last_lines", cause.last_lines},
-          {"detail", null_if_none(cause.detail)}};
+          {"detail", null_if_none(cause.detail)},
+          {"certain", cause.is_certain}};
 }
 
 RootCause root_cause_from(const Json& json) {
   const bool is_server = json.at("rank").is_null();
-  auto kind = RootCause::Kind::kProcess;
-  if (json.at("kind") == "stall") kind = RootCause::Kind::kStall;
-  if (json.at("kind") == "node_lost") kind = RootCause::Kind::kNodeLost;
-  return {.kind = kind,
+  return {.kind = enum_from(json.at("kind"), kCauseKinds, RootCause::Kind::kProcess),
           .id = {is_server, json.at(is_server ? "server" : "rank")},
           .node = json.value("node", 0),
           .host = json.at("host"),
@@ -122,7 +135,68 @@ RootCause root_cause_from(const Json& json) {
           .out_of_memory = json.at("out_of_memory"),
           .left_early = json.at("left_early"),
           .last_lines = json.at("last_lines"),
-          .detail = none_if_null<std::string>(json.at("detail"))};
+          .detail = none_if_null<std::string>(json.at("detail")),
+          .is_certain = json.value("certain", true)};
+}
+
+Json as_json(const Straggler& straggler) {
+  return {{"rank", straggler.rank},
+          {"phase", straggler.phase_name()},
+          {"cause", straggler.cause_name()},
+          {"excess", straggler.excess},
+          {"ratio", straggler.ratio},
+          {"by_forward_alone", straggler.is_by_forward_alone}};
+}
+
+Json as_json(const Episode& episode) {
+  Json json = as_json(episode.straggler);
+  json.update({{"host", episode.host},
+               {"attempt", episode.attempt},
+               {"first_step", episode.first_step},
+               {"last_step", episode.last_step},
+               {"seconds_lost", episode.seconds_lost},
+               {"ended", episode.is_over}});
+  return json;
+}
+
+Episode episode_from(const Json& json) {
+  const auto seconds = [&json](const char* key) {
+    return in_seconds(duration_from_json(json.at(key)));
+  };
+  return {.straggler = {.rank = json.at("rank"),
+                        .cause = enum_from(json.at("cause"), Straggler::kCauseNames,
+                                           Straggler::kOther),
+                        .excess = seconds("excess"),
+                        .ratio = json.at("ratio"),
+                        .is_by_forward_alone = json.at("by_forward_alone")},
+          .host = json.at("host"),
+          .attempt = json.at("attempt"),
+          .first_step = json.at("first_step"),
+          .last_step = json.at("last_step"),
+          .seconds_lost = seconds("seconds_lost"),
+          .is_over = json.at("ended")};
+}
+
+Json as_json(const Finding& finding) {
+  return {{"kind", Finding::kKindNames[finding.kind]},
+          {"ranks", finding.ranks},
+          {"certain", finding.singles_out_ranks},
+          {"attempt", finding.attempt},
+          {"step", finding.step},
+          {"model", finding.model},
+          {"parameter", null_if_none(finding.parameter)},
+          {"detail", finding.detail}};
+}
+
+Finding finding_from(const Json& json) {
+  return {.kind = enum_from(json.at("kind"), Finding::kKindNames, Finding::kDiverged),
+          .ranks = json.at("ranks"),
+          .singles_out_ranks = json.at("certain"),
+          .attempt = json.at("attempt"),
+          .step = json.at("step"),
+          .model = json.at("model"),
+          .parameter = none_if_null<std::string>(json.at("parameter")),
+          .detail = json.at("detail")};
 }
 
 Json as_json(const SeriesKey& key) {
@@ -149,6 +223,8 @@ Json as_json(const std::vector<WorkerSnapshot>& workers) {
                     {"histograms", histograms},
                     {"scalars", scalars},
                     {"steps", log_as_json(worker.steps)}});
+    if (worker.shortest_waits.end() > 0)
+      list.back()["shortest_waits"] = log_as_json(worker.shortest_waits);
   }
   return list;
 }
@@ -156,6 +232,7 @@ Json as_json(const std::vector<WorkerSnapshot>& workers) {
 WorkerSnapshot worker_from(const Json& json) {
   WorkerSnapshot worker{json.at("rank")};
   worker.steps = log_from(json.at("steps"));
+  if (json.contains("shortest_waits")) worker.shortest_waits = log_from(json.at("shortest_waits"));
   Measurements& measured = worker.measured;
   measured.series_dropped = json.at("series_dropped");
   const std::string clock = json.value("clock", "host");

@@ -7,8 +7,23 @@
 // malformed input, and skip metrics and fields that they do not know.
 namespace ddpd {
 
+const char* name_of(RootCause::Kind kind);
 Json as_json(const RootCause& cause);
 RootCause root_cause_from(const Json& json);
+
+Json as_json(const Straggler& straggler);
+Json as_json(const Episode& episode);
+Episode episode_from(const Json& json);
+
+Json as_json(const Finding& finding);
+Finding finding_from(const Json& json);
+
+template <typename Item>
+Json list_as_json(const std::vector<Item>& items) {
+  Json list = Json::array();
+  for (const Item& item : items) list.push_back(as_json(item));
+  return list;
+}
 
 /// Returns the fields that identify a series: `metric` and `labels`.
 Json as_json(const SeriesKey& key);

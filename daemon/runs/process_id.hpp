@@ -1,6 +1,9 @@
 #pragma once
 
 #include <string>
+#include <vector>
+
+#include "common/text.hpp"
 
 namespace ddpd {
 
@@ -24,5 +27,13 @@ struct ProcessId {
   /// For files: "rank-3", "server-0".
   std::string stem() const { return (is_server ? "" : "rank-") + label(); }
 };
+
+/// "rank 1, rank 3", shortened if they are many.
+inline std::string names_of_ranks(const std::vector<int>& ranks) {
+  std::vector<std::string> names;
+  names.reserve(ranks.size());
+  for (const int rank : ranks) names.push_back(ProcessId{.index = rank}.name());
+  return join_truncated(names);
+}
 
 }  // namespace ddpd

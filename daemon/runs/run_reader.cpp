@@ -71,6 +71,10 @@ void apply_event(const Json& event, RunRecord& run, std::string& host) {
     run.hosts[event.at("rank")] = host;
   } else if (kind == "stall_started") {
     if (event.at("counts") == true) run.last_stall = event.at("detail");
+  } else if (kind == "straggler_started" || kind == "straggler_ended") {
+    merge_episode(run.episodes, episode_from(event));
+  } else if (kind == "finding") {
+    run.findings.push_back(finding_from(event));
   } else if (kind == "attempt_failed") {
     run.root_cause = root_cause_from(event.at("root_cause"));
   } else if (kind == "job_ended") {
@@ -106,6 +110,13 @@ void read_measurements(const fs::path& file, RunRecord& run) {
   const Json rest = parse_stored(file, read_file(file, kMaxMeasurementsBytes), take);
   // This file is saved periodically, so until the run ends it is newer than the last event.
   if (!run.exit_code) run.seconds = std::max(run.seconds, rest.value("elapsed", 0.0));
+  if (!rest.contains("ongoing")) return;
+  for (const Json& stored : rest.at("ongoing").at("episodes")) {
+    const Episode episode = episode_from(stored);
+    for (Episode& known : run.episodes) {
+      if (!known.is_over && known.is_same_as(episode)) known = episode;
+    }
+  }
 }
 
 // Returns the run's node-N folders, by N.

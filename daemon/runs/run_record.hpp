@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "daemon/runs/process_id.hpp"
+#include "daemon/runs/verdicts.hpp"
 #include "metrics/export/job_metrics.hpp"
 
 // A run as it is read back from its folder. docs/run-folder.md describes the files.
@@ -20,13 +21,24 @@ inline constexpr const char* kMeasurementsFile = "measurements.json";
 enum class Timing { kHost, kDevice, kLaunches };
 inline constexpr std::array kTimingNames{"host", "device", "launches"};
 
+inline Timing timing_of(uint32_t milestones) {
+  if ((milestones & region::kTimesLaunches) != 0) return Timing::kLaunches;
+  return (milestones & region::kTimesDevice) != 0 ? Timing::kDevice : Timing::kHost;
+}
+
 inline Timing timing_of(const WorkerSnapshot& worker) {
-  if ((worker.measured.milestones & region::kTimesLaunches) != 0) return Timing::kLaunches;
-  return (worker.measured.milestones & region::kTimesDevice) != 0 ? Timing::kDevice : Timing::kHost;
+  return timing_of(worker.measured.milestones);
+}
+
+/// Returns the first pipeline stage that the worker runs, or -1.
+inline int stage_of(const Measurements& measured) {
+  const double stage = total_of(measured, Family::kPipelineStage);
+  const bool is_valid = measured.scalars.contains({Family::kPipelineStage}) && stage >= 0;
+  return is_valid && stage < 1e9 ? static_cast<int>(stage) : -1;
 }
 
 struct RootCause {
-  enum class Kind { kProcess, kStall, kNodeLost };
+  enum class Kind { kProcess, kStall, kNodeLost, kMismatch, kNoProgress, kNonFinite, kDiverged };
 
   static RootCause of_lost_node(int node, int first_rank, std::string host, int attempt,
                                 std::string why) {
@@ -50,7 +62,13 @@ struct RootCause {
   bool out_of_memory = false;
   std::vector<int> left_early;
   std::vector<std::string> last_lines;
-  std::string detail;  // of a stall or a lost node
+  std::string detail;      // for every kind but kProcess
+  bool is_certain = true;  // false if ddpd cannot tell that this process is the one at fault
+
+  bool is_finding() const { return kind == Kind::kNonFinite || kind == Kind::kDiverged; }
+  bool is_hang() const {
+    return kind == Kind::kStall || kind == Kind::kMismatch || kind == Kind::kNoProgress;
+  }
 };
 
 /// Marks a restart or a hook switch on the report's step axis.
@@ -74,6 +92,8 @@ struct RunRecord {
   std::map<std::string, std::string> hosts;  // by the `rank` label
   std::vector<TimelineMarker> markers;
   std::string last_stall;
+  std::vector<Episode> episodes;
+  std::vector<Finding> findings;
   std::vector<int> missing_nodes;   // nodes whose files are not in this folder
   std::vector<std::string> damage;  // errors for the parts that could not be read
 };

@@ -11,9 +11,9 @@ namespace {
 constexpr const char* kWaitsForSlots = "waiting for slots";
 constexpr const char* kNoRestartLeft = "the service ended while it ran, and it had no restart left";
 
-// One line on why the run failed; empty if it succeeded.
+// One line on why the run failed; empty if it succeeded with no findings.
 std::string failure_of(const RunRecord& run) {
-  if (run.exit_code == 0) return "";
+  if (run.exit_code == 0) return describe_findings(run.findings);
   if (!run.root_cause || !run.error.empty()) return run.error;
   RootCause cause = *run.root_cause;
   cause.last_lines.clear();

@@ -145,7 +145,7 @@ std::string Service::refusal_reason(const JobRecord& record) {
 void Service::answer(const control::Request& request, const control::Reply& reply) {
   const std::string& command = request.command;
   if (command == "status") {
-    reply.send(status(request));
+    status(request, reply);
   } else if (command == "submit") {
     submit(request, reply);
   } else if (command == "reload") {
@@ -157,6 +157,10 @@ void Service::answer(const control::Request& request, const control::Reply& repl
     if (job == nullptr)
       throw std::runtime_error("the job is still queued; stop it, and submit it with that hook");
     control::switch_hook(*job, request, reply);
+  } else if (command == "stacks") {
+    Job* job = jobs_.find(live_record(request.job).id);
+    if (job == nullptr) throw std::runtime_error("the job is still queued");
+    control::stacks(*job, reply);
   } else {
     control::unknown_command(request);
   }
@@ -210,17 +214,20 @@ void Service::stop(JobRecord& record, const control::Request& request,
   }
 }
 
-Json Service::status(const control::Request& request) {
+void Service::status(const control::Request& request, const control::Reply& reply) {
+  std::map<size_t, Job*> live;
   Json jobs = Json::array();
   for (const auto& [id, record] : store_.records()) {
     if (!request.job.empty() && record.name != request.job) continue;
     Json& status = jobs.emplace_back(record.status());
-    if (const Job* job = jobs_.find(id))
+    if (Job* job = jobs_.find(id)) {
       status.update(control::live_status(*job, request.with_ranks));
+      live[jobs.size() - 1] = job;
+    }
   }
-  Json reply = control::status_reply("serve", http_.address(), jobs);
-  reply["daemon"]["runs_dir"] = spec_.runs_dir.string();
-  return reply;
+  Json all = control::status_reply("serve", http_.address(), jobs);
+  all["daemon"]["runs_dir"] = spec_.runs_dir.string();
+  control::send_status(all, live, reply);
 }
 
 JobRecord& Service::live_record(const std::string& name) {

@@ -28,7 +28,7 @@ class Service {
   void submit(const control::Request& request, const control::Reply& reply);
   void admit(JobRecord record, const control::Reply& reply);
   void stop(JobRecord& record, const control::Request& request, const control::Reply& reply);
-  Json status(const control::Request& request);
+  void status(const control::Request& request, const control::Reply& reply);
   JobRecord& live_record(const std::string& name);
 
   Duration shut_down(int signal);

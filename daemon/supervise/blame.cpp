@@ -1,20 +1,13 @@
 #include "daemon/supervise/blame.hpp"
 
 #include <algorithm>
-#include <array>
 
 namespace ddpd {
 
-bool tells_of_lost_peer(std::span<const std::string> last_lines) {
-  // From Gloo, c10d's store, NCCL and ddpd's own transports.
-  constexpr std::array<std::string_view, 8> kPhrases{
-      "Connection closed by peer",    "Connection reset by peer", "Broken pipe",
-      "Connection was likely closed", "remote process exited",    "ncclRemoteError",
-      "Connection refused",           "ddpd: lost a peer"};
-  return std::ranges::any_of(last_lines, [&](const std::string& line) {
-    return std::ranges::any_of(kPhrases,
-                               [&](auto phrase) { return line.find(phrase) != std::string::npos; });
-  });
+PeerError peer_error_in_log(std::span<const std::string> last_lines) {
+  PeerError error = PeerError::kNone;
+  for (const std::string& line : last_lines) error = std::max(error, peer_error_in(line));
+  return error;
 }
 
 std::optional<Failure> root_cause(std::span<const std::optional<Exit>> exits, size_t workers,

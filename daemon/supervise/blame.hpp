@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/duration.hpp"
+#include "protocol/peer_error.hpp"
 
 // Finds the process at fault. When one rank dies, the others soon fail too, and may even exit
 // first.
@@ -16,7 +17,8 @@ struct Exit {
   int signal = 0;
   Time at;
   std::optional<Time> announced;  // when it began to fail, if it said so
-  bool lost_peer = false;         // its last lines of output tell of a broken connection
+  bool lost_peer = false;         // its communication had failed, so it may be a victim
+  bool timed_out = false;  // and that failure was a timeout
 
   /// The exit status as a shell reports it.
   int status() const { return signal != 0 ? 128 + signal : code; }
@@ -30,8 +32,9 @@ struct Failure {
   bool stalled = false;  // it had not failed, but kept the others waiting
 };
 
-/// Whether a worker's last lines show it failing because another one went away.
-bool tells_of_lost_peer(std::span<const std::string> last_lines);
+/// Guesses from a worker's last lines whether it has failed because of another. It is the last
+/// resort, for a worker that could record no evidence.
+PeerError peer_error_in_log(std::span<const std::string> last_lines);
 
 /// The first failure that is not the consequence of another, nor of the stop signal sent at
 /// `stopped_at`. Processes from `workers` on are servers, which fail by exiting at all.

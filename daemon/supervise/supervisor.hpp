@@ -38,7 +38,7 @@ class Supervisor {
     virtual void wake_at(Time time) = 0;
     virtual void stop(size_t process, int signal) = 0;
     virtual void kill(size_t process) = 0;
-    /// When a running process said that it was failing, if it has.
+    /// When a running process said that it was failing, if it has, and not because of a peer.
     virtual std::optional<Time> announced_failure(size_t process) = 0;
     virtual void notice(Notice notice, const std::vector<size_t>& processes) = 0;
   };

@@ -38,31 +38,24 @@ void JobMetrics::set_down(size_t worker) {
   workers_.at(worker).accumulated.up = false;
 }
 
-std::optional<ProgressSample> JobMetrics::poll_progress(size_t worker) {
+void JobMetrics::poll(size_t worker, const RankVisitor& visit) {
   const std::scoped_lock lock(mutex_);
   Worker& entry = workers_.at(worker);
-  if (!entry.regions || !entry.accumulated.up) return std::nullopt;
+  if (!entry.regions) return;
   entry.for_each_region([](WorkerSnapshot& accumulated, RegionReader& reader) {
     reader.read_steps(accumulated.steps);
   });
-  return entry.regions->own().sample();
+  auto& spawned = entry.regions->spawned();
+  if (spawned.empty()) visit(std::nullopt, entry.accumulated.up, entry.regions->own());
+  for (auto& [rank, one] : spawned) visit(rank, one.is_up(), one.reader());
 }
 
-std::map<int, std::optional<ProgressSample>> JobMetrics::poll_spawned(size_t worker) {
+void JobMetrics::add_shortest_waits(uint64_t step, uint64_t all_ns, uint64_t gradients_ns) {
+  Steps waits{.count = 1};
+  waits.ns[region::kWhole] = all_ns;
+  waits.ns[region::kGradients] = gradients_ns;
   const std::scoped_lock lock(mutex_);
-  std::map<int, std::optional<ProgressSample>> samples;
-  if (const auto& regions = workers_.at(worker).regions) {
-    for (auto& [rank, one] : regions->spawned())
-      samples[rank] = one.is_up() ? std::optional(one.reader().sample()) : std::nullopt;
-  }
-  return samples;
-}
-
-void JobMetrics::ask_for_stacks() {
-  const std::scoped_lock lock(mutex_);
-  for (Worker& worker : workers_)
-    worker.for_each_region(
-        [](WorkerSnapshot& /*accumulated*/, RegionReader& reader) { reader.ask_for_stacks(); });
+  shortest_waits_.add(step, waits);
 }
 
 uint64_t JobMetrics::steps() {
@@ -82,7 +75,9 @@ WorkerFlags JobMetrics::flags(size_t worker) const {
     all = {.milestones = all.milestones | flags.milestones,
            .has_stepped = all.has_stepped || flags.has_stepped,
            .failed_ns = all.failed_ns != 0 ? all.failed_ns : flags.failed_ns,
-           .has_spawned_ranks = true};
+           .has_spawned_ranks = true,
+           .ended_ns = all.ended_ns,
+           .peer_error = std::max(all.peer_error, flags.peer_error)};
   }
   return all;
 }
@@ -99,12 +94,14 @@ JobSnapshot JobMetrics::snapshot() {
     const std::scoped_lock lock(mutex_);
     if (i >= workers_.size()) {
       result.info = info_;
+      if (!result.workers.empty()) result.workers.front().shortest_waits = shortest_waits_;
       return result;
     }
     Worker& worker = workers_[i];
     std::map<const WorkerSnapshot*, Measurements> present;
     worker.for_each_region([&](WorkerSnapshot& accumulated, RegionReader& reader) {
       reader.read_steps(accumulated.steps);
+      accumulated.recent = reader.recent_steps();
       present[&accumulated] = reader.read();
     });
     const auto copy_of = [&](const WorkerSnapshot& accumulated) {

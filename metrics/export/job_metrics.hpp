@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -15,6 +16,11 @@ struct WorkerSnapshot {
   bool up = false;
   Measurements measured;
   StepLog steps;
+  Steps recent;  // those of the last few seconds; not stored
+
+  /// For each step, the shortest wait of any of the job's ranks, as kWhole, and the shortest for
+  /// gradients. Only the first worker of node 0 has it.
+  StepLog shortest_waits;
 };
 
 struct JobInfo {
@@ -27,6 +33,8 @@ struct JobInfo {
   bool has_unattached_worker = false;  // a worker ran torch in a Python that had not loaded ddpd
   bool is_stalled = false;
   std::set<std::string> stalled_ranks;
+  std::map<std::string, std::map<std::string, bool>> straggling;  // by rank, and then by cause
+  std::map<std::string, int> findings;                            // by kind
   std::optional<int> exit_code;
   uint64_t console_lines_dropped = 0;
   uint64_t disk_lines_dropped = 0;
@@ -59,11 +67,14 @@ class JobMetrics {
   WorkerFlags flags(size_t worker) const;
   /// The worker's measurements without those of earlier attempts.
   Measurements of_this_attempt(size_t worker);
-  /// Reads the worker's latest steps, and returns its progress; nullopt if it is not running.
-  std::optional<ProgressSample> poll_progress(size_t worker);
-  /// The same for each rank that the worker has spawned in this attempt.
-  std::map<int, std::optional<ProgressSample>> poll_spawned(size_t worker);
-  void ask_for_stacks();
+  /// Reads the worker's latest steps. Then it visits the worker's region, or else that of each rank
+  /// that the worker has spawned. It does nothing once the worker is retired.
+  using RankVisitor = std::function<void(std::optional<int> spawned, bool is_up, RegionReader&)>;
+  void poll(size_t worker, const RankVisitor& visit);
+
+  /// Adds to WorkerSnapshot::shortest_waits.
+  void add_shortest_waits(uint64_t step, uint64_t all_ns, uint64_t gradients_ns);
+
   /// Returns the first worker's step count.
   uint64_t steps();
 
@@ -90,6 +101,7 @@ class JobMetrics {
 
   mutable std::mutex mutex_;
   JobInfo info_;
+  StepLog shortest_waits_;
   std::vector<Worker> workers_;
 };
 

@@ -55,21 +55,100 @@ void update_high_water_marks(Distribution& highest, const region::Histogram& sha
   }
 }
 
+GroupPosition position_in(const region::GroupSlot& slot) {
+  GroupPosition position{slot.rank, slot.size, slot.sequence, slot.launched};
+  for (size_t age = 0; age < std::min<uint64_t>(position.launched, region::kKeptSignatures); ++age)
+    position.signatures.push_back(
+        slot.signatures[(position.launched - age) % region::kKeptSignatures]);
+  return position;
+}
+
+// A bool that a worker has written may have any bits.
+bool is_set(const std::atomic<bool>& flag) {
+  return reinterpret_cast<const std::atomic<uint8_t>&>(flag).load() != 0;
+}
+
+ScriptSample script_in(const region::Region& shared) {
+  const region::ScriptStatus& script = shared.script;
+  const region::Collectives& collectives = shared.progress.collectives;
+  const uint32_t wanted = script.line_request.wanted;
+  const bool has_answered = wanted != 0 && script.line_request.answered == wanted;
+  // A step after the script's end shows that another thread is training.
+  const bool goes_on =
+      script.state == region::ScriptState::kEnded && script.ended_monotonic_ns == 0;
+  return {.state = goes_on ? region::ScriptState::kRunning : script.state.load(),
+          .peer_error = script.peer_error,
+          .is_rank = (shared.milestones & (region::kBecameRank | region::kModelWrapped)) != 0,
+          .line = has_answered ? text_of(script.line) : "",
+          .exception = text_of(script.exception),
+          .has_other_threads = !has_answered || is_set(script.has_other_threads),
+          .communicates_in_background = is_set(collectives.is_used_in_background),
+          .has_open_sends = collectives.open_sends != 0,
+          .has_open_receives = collectives.open_receives != 0};
+}
+
+// The ring's oldest entries are skipped, since the worker may overwrite them during a read.
+constexpr uint64_t kReadableSteps = region::kKeptSteps * 7 / 8;
+
 }  // namespace
 
+Steps RegionReader::step_at(uint64_t number) const {
+  Steps step{.count = 1};
+  std::ranges::copy(region_->progress.last_steps[number % region::kKeptSteps], step.ns.begin());
+  return step;
+}
+
+std::pair<uint64_t, std::vector<Steps>> RegionReader::steps_after(uint64_t& cursor) const {
+  const uint64_t done = region_->progress.steps.load(std::memory_order_acquire);
+  const uint64_t first = done - std::min(done - std::min(done, cursor), kReadableSteps);
+  cursor = done;
+  std::vector<Steps> steps;
+  for (uint64_t number = first; number < done; ++number) steps.push_back(step_at(number));
+  return {first, std::move(steps)};
+}
+
 void RegionReader::read_steps(StepLog& log) {
-  const region::Progress& progress = region_->progress;
-  const uint64_t done = progress.steps.load(std::memory_order_acquire);
-  const uint64_t fresh = done - std::min(done, std::exchange(steps_read_, done));
-  // Skip the ring's oldest entries, which the worker may overwrite during the read.
-  const uint64_t kept = std::min<uint64_t>(fresh, region::kKeptSteps * 7 / 8);
   constexpr uint64_t kMaxMissed = 1 << 24;  // a corrupt count must not wipe out the log
-  const uint64_t first = log.end() + (fresh > kMaxMissed ? 0 : fresh - kept);
-  for (uint64_t i = 0; i < kept; ++i) {
-    Steps step{.count = 1};
-    std::ranges::copy(progress.last_steps[(done - kept + i) % region::kKeptSteps], step.ns.begin());
-    log.add(first + i, step);
-  }
+  const uint64_t expected = steps_read_;
+  const auto [first, steps] = steps_after(steps_read_);
+  uint64_t number = log.end() + (first - expected > kMaxMissed ? 0 : first - expected);
+  for (const Steps& step : steps) log.add(number++, step);
+}
+
+Steps RegionReader::recent_steps() const {
+  constexpr uint64_t kRecentNs = 2'000'000'000;
+  const uint64_t done = region_->progress.steps.load(std::memory_order_acquire);
+  Steps sum;
+  while (sum.count < std::min(done, kReadableSteps) && sum.ns[region::kWhole] < kRecentNs)
+    sum += step_at(done - 1 - sum.count);
+  return sum;
+}
+
+std::vector<std::string> RegionReader::take_guard_reports() {
+  const region::GuardRing& ring = region_->script.guard;
+  const uint64_t end = ring.written;
+  const uint64_t first = std::exchange(guard_bytes_taken_, end);
+  if (end - first > ring.bytes.size()) return {};
+  std::string text;
+  for (uint64_t at = first; at != end; ++at) text += ring.bytes[at % ring.bytes.size()];
+  if (ring.written - first > ring.bytes.size()) return {};
+  std::vector<std::string> lines = split(text, '\n');
+  std::erase(lines, "");
+  return lines;
+}
+
+std::optional<std::string> RegionReader::stacks() const {
+  const region::ScriptStatus& script = region_->script;
+  if (script.stacks_request.answered != script.stacks_request.wanted) return std::nullopt;
+  return text_of(script.stacks);
+}
+
+WorkerFlags RegionReader::flags() const {
+  return {.milestones = region_->milestones,
+          .has_stepped = region_->progress_unix_ns != 0,
+          .failed_ns = region_->failed_monotonic_ns,
+          .ended_ns = region_->script.ended_monotonic_ns,
+          .peer_error = region_->script.peer_error};
 }
 
 ProgressSample RegionReader::sample() const {
@@ -87,9 +166,10 @@ ProgressSample RegionReader::sample() const {
   for (const region::GroupSlot& slot : progress.collectives.group_slots) {
     const uint64_t group = slot.group;
     if (group == 0) continue;
-    sample.groups[group] = {slot.rank, slot.size, slot.sequence, slot.last_ops};
+    sample.groups[group] = position_in(slot);
     if (group == sample.collective.group) sample.collective.group_label = text_of(slot.label);
   }
+  sample.script = script_in(*region_);
   return sample;
 }
 

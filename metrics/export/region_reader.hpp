@@ -1,6 +1,7 @@
 #pragma once
 
 #include "metrics/export/measurements.hpp"
+#include "metrics/export/progress_sample.hpp"
 #include "metrics/export/step_log.hpp"
 #include "protocol/region.hpp"
 
@@ -12,34 +13,8 @@ struct WorkerFlags {
   bool has_stepped = false;
   uint64_t failed_ns = 0;  // when the worker reported a failure, on the monotonic clock
   bool has_spawned_ranks = false;
-};
-
-/// How far a worker has come in one process group. See region::GroupSlot.
-struct GroupPosition {
-  int rank = 0;
-  int size = 0;
-  uint64_t sequence = 0;
-  uint64_t last_ops = 0;
-};
-
-/// The collective that a worker waits for. See region::AwaitedCollective.
-struct Awaited {
-  region::Op op = region::Op::kNone;
-  uint64_t group = 0;
-  std::string group_label;
-  uint64_t sequence = 0;
-  int peer = -1;
-};
-
-/// A sample of a worker's heartbeat, current wait, and position in each model and group.
-struct ProgressSample {
-  uint64_t beats = 0;
-  uint64_t progress = 0;  // changes whenever the worker finishes a step
-  region::Wait wait;
-  uint64_t awaited_model = 0;
-  std::map<uint64_t, region::StepPosition> positions;  // by model
-  Awaited collective;
-  std::map<uint64_t, GroupPosition> groups;  // by key
+  uint64_t ended_ns = 0;  // when its script ended, on that clock
+  PeerError peer_error = PeerError::kNone;
 };
 
 /// Reads one region as untrusted input. Whatever the worker writes there, labels are valid text
@@ -51,12 +26,25 @@ class RegionReader {
   Measurements read();
   /// Adds the steps since the last call. Call it often: the region keeps only the last few.
   void read_steps(StepLog& log);
-  ProgressSample sample() const;
-  void ask_for_stacks() { ++region_->progress.stacks_wanted; }
+  /// Returns the steps since the last call, and the number of the first in this region.
+  std::pair<uint64_t, std::vector<Steps>> take_steps() { return steps_after(steps_taken_); }
 
-  WorkerFlags flags() const {
-    return {region_->milestones, region_->progress_unix_ns != 0, region_->failed_monotonic_ns};
-  }
+  /// Sums the steps of the last few seconds, and at least one.
+  Steps recent_steps() const;
+
+  /// Returns the guard's lines since the last call, without those that have been overwritten.
+  std::vector<std::string> take_guard_reports();
+
+  ProgressSample sample() const;
+  WorkerFlags flags() const;
+
+  /// The answer comes in a later sample().
+  void ask_for_line() { ++region_->script.line_request.wanted; }
+
+  void ask_for_stacks() { ++region_->script.stacks_request.wanted; }
+
+  /// Returns none until the latest request has been answered.
+  std::optional<std::string> stacks() const;
 
  private:
   template <typename Value>
@@ -65,11 +53,16 @@ class RegionReader {
     Value highest{};
   };
 
+  Steps step_at(uint64_t number) const;
+  std::pair<uint64_t, std::vector<Steps>> steps_after(uint64_t& cursor) const;
+
   region::Region* region_;
   std::map<size_t, Slot<Distribution>> histograms_;
   std::map<size_t, Slot<uint64_t>> scalars_;
   uint64_t dropped_ = 0;
   uint64_t steps_read_ = 0;
+  uint64_t steps_taken_ = 0;
+  uint64_t guard_bytes_taken_ = 0;
 };
 
 }  // namespace ddpd

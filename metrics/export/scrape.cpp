@@ -83,6 +83,11 @@ void add_worker(Page& page, const JobInfo& job, const WorkerSnapshot& worker) {
              worker.up ? 1 : 0);
   page.gauge("ddpd_worker_stalled", "Whether the job is stalled for want of this worker.", labels,
              job.stalled_ranks.contains(worker.rank) ? 1 : 0);
+  if (const auto causes = job.straggling.find(worker.rank); causes != job.straggling.end()) {
+    for (const auto& [cause, is_current] : causes->second)
+      page.gauge("ddpd_worker_straggling", "Whether the worker is slower than the others now.",
+                 {labels[0], labels[1], {"cause", cause}}, is_current ? 1 : 0);
+  }
   if (measured.progress_unix_ns != 0) {
     page.gauge("ddpd_last_progress_timestamp_seconds", "When the worker last finished a step.",
                labels, static_cast<double>(measured.progress_unix_ns) / 1e9);
@@ -113,6 +118,10 @@ void add_job(Page& page, const JobInfo& job) {
                {name}, job.hook_switches);
   page.gauge("ddpd_job_stalled", "Whether ranks have waited for longer than stall.warn_after.",
              {name}, job.is_stalled ? 1 : 0);
+  for (const auto& [kind, count] : job.findings) {
+    page.counter("ddpd_guard_findings_total", "Faults in gradients or replicas that were found.",
+                 {name, {"kind", kind}}, count);
+  }
   if (job.exit_code) page.gauge("ddpd_job_exit_code", "How the job ended.", {name}, *job.exit_code);
   for (const auto& [sink, lines] : {std::pair{"console", job.console_lines_dropped},
                                     std::pair{"disk", job.disk_lines_dropped}}) {

@@ -79,7 +79,11 @@ struct ddpd_collective_info { /* NOLINT(readability-identifier-naming): this is 
   int peer; /* of a send or a receive; -1 for any */
   uint64_t bytes;
   int is_on_device;
+  int needs_equal_sizes; /* whether `bytes` must be the same on all ranks */
 };
+
+/* Call it when the default group is destroyed. Later groups have the names of the old ones. */
+void ddpd_forget_groups(void);
 
 /* Gives a collective its place in its group's sequence, and measures nothing. It is for those of a
  * DDP hook, which are measured as buckets. */
@@ -104,11 +108,15 @@ void ddpd_start_heartbeat(void);
 /* Call it when a process becomes a rank. If that is a fork, its threads are started anew. */
 void ddpd_start_rank(void);
 
-/* Blocks until the daemon asks for this process's stacks. The caller must then acknowledge with
- * ddpd_take_stack_request() within a second. Otherwise the heartbeat thread raises `signal`, unless
- * that is 0 or its handler has changed. */
-void ddpd_await_stack_request(int signal);
+/* Blocks until the daemon asks this process for something, and returns the bits of its Requests:
+ * see protocol/script_status.hpp. The caller must acknowledge a request for stacks within a second,
+ * with ddpd_take_stack_request(). Otherwise the heartbeat thread raises `signal`, unless that is 0
+ * or its handler has changed. A process that is no rank gets requests only while there is none. */
+uint32_t ddpd_await_request(int signal);
 void ddpd_take_stack_request(void);
+
+/* Returns a hash of the bytes that is the same on every host with that byte order. */
+uint32_t ddpd_checksum(const void* data, size_t size);
 
 #ifdef __cplusplus
 }

@@ -38,7 +38,18 @@ CollectiveProfiler::Collective CollectiveProfiler::launch(const ddpd_collective_
   const auto op = static_cast<region::Op>(info.op);
   Collective collective{&group, op, info.peer,
                         region::is_point_to_point(op) ? 0 : ++group.launched};
+  region::GroupSlot& slot = claim_slot(group);
+  if (collective.sequence != 0) {
+    slot.signatures[collective.sequence % region::kKeptSignatures].store(
+        {info.op, info.needs_equal_sizes != 0 ? info.bytes : 0}, kOrder);
+    slot.launched.store(collective.sequence, kOrder);
+  }
   if (!is_measured) return collective;
+
+  if (collective.sequence == 0) {
+    collective.open_count = op == region::Op::kSend ? &shared_.open_sends : &shared_.open_receives;
+    ++*collective.open_count;
+  }
   const auto labels = {region::name_of(op), info.backend, group.label.c_str()};
   collective.duration.emplace(Family::kCollectiveDuration, labels);
   collective.wait.emplace(Family::kCollectiveWait, labels);
@@ -46,20 +57,32 @@ CollectiveProfiler::Collective CollectiveProfiler::launch(const ddpd_collective_
   return collective;
 }
 
-void CollectiveProfiler::publish_start(const Collective& collective) {
-  Group& group = *collective.group;
-  if (collective.sequence > group.started) {
-    group.started = collective.sequence;
-    group.last_ops = (group.last_ops << 8U) | static_cast<uint8_t>(collective.op);
-  }
+region::GroupSlot& CollectiveProfiler::claim_slot(const Group& group) {
   region::GroupSlot& slot = shared_.group_slots[group.slot];
-  slot.rank.store(group.rank, kOrder);
-  slot.size.store(group.size, kOrder);
-  slot.last_ops.store(group.last_ops, kOrder);
-  slot.sequence.store(group.started, kOrder);
-  if (slot.group == group.key) return;
+  if (slot.group == group.key) return slot;
+  for (auto& signature : slot.signatures) signature.store({}, kOrder);
+  slot.rank = group.rank;
+  slot.size = group.size;
+  slot.sequence = group.started;
+  slot.launched = group.launched;
   slot.label[group.label.copy(slot.label.data(), slot.label.size() - 1)] = '\0';
   slot.group = group.key;
+  return slot;
+}
+
+// The groups stay, since a handle may still point to one.
+void CollectiveProfiler::forget_groups() {
+  for (auto& [key, group] : groups_) group.launched = group.started = 0;
+  for (region::GroupSlot& slot : shared_.group_slots) {
+    if (slot.group != 0) slot.group = 0;  // a write would allocate an unused page
+  }
+}
+
+void CollectiveProfiler::publish_start(const Collective& collective) {
+  Group& group = *collective.group;
+  if (collective.sequence > group.launched) return;  // it is from before forget_groups()
+  group.started = std::max(group.started, collective.sequence);
+  claim_slot(group).sequence.store(group.started, kOrder);
 }
 
 void CollectiveProfiler::begin(Collective& collective, uint64_t at) {
@@ -72,6 +95,7 @@ void CollectiveProfiler::begin(Collective& collective, uint64_t at) {
 void CollectiveProfiler::complete(Collective& collective, uint64_t at) {
   if (collective.completed) return;
   collective.completed = at;
+  if (collective.open_count != nullptr) --*collective.open_count;
   observe_if_whole(collective);
 }
 

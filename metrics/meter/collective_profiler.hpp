@@ -25,7 +25,6 @@ class CollectiveProfiler {
     int size = 0;
     uint64_t launched = 0;  // by the host
     uint64_t started = 0;   // by the device, if there is one
-    uint64_t last_ops = 0;
   };
 
   struct Collective {
@@ -33,6 +32,7 @@ class CollectiveProfiler {
     region::Op op = region::Op::kNone;
     int peer = -1;
     uint64_t sequence = 0;
+    std::atomic<int32_t>* open_count = nullptr;  // for a send or a receive
     std::optional<Series> duration;
     std::optional<Series> wait;
     std::optional<uint64_t> began;
@@ -43,6 +43,12 @@ class CollectiveProfiler {
 
   /// Numbers a collective in the order of launches. If it `is_measured`, this counts its bytes.
   Collective launch(const ddpd_collective_info& info, bool is_measured);
+
+  /// Counts each group's collectives from 0 again.
+  void forget_groups();
+
+  /// Unlike the rest, any thread may call it.
+  void note_background_use() { shared_.is_used_in_background = true; }
 
   /// Shows the daemon that this rank has reached the collective.
   void publish_start(const Collective& collective);
@@ -61,6 +67,7 @@ class CollectiveProfiler {
 
  private:
   Group& group_of(const ddpd_collective_info& info);
+  region::GroupSlot& claim_slot(const Group& group);
 
   region::Collectives& shared_;
   std::unordered_map<uint64_t, Group> groups_;  // by key

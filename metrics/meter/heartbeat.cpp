@@ -1,8 +1,6 @@
 // The heartbeat thread. It shows the daemon that this process runs, reports its memory and CPU
-// time, and receives the requests for stacks.
+// time, and notices a request for stacks that Python cannot answer.
 #include "metrics/meter/heartbeat.hpp"
-
-#include <semaphore.h>
 
 #include <algorithm>
 #include <csignal>
@@ -13,7 +11,7 @@
 #include "metrics/meter/abi.h"
 #include "metrics/meter/event_reader.hpp"
 #include "metrics/meter/process.hpp"
-#include "protocol/progress.hpp"
+#include "protocol/region.hpp"
 
 namespace ddpd::meter {
 namespace {
@@ -23,10 +21,7 @@ constexpr int kBeatsToAnswer = 10;
 constexpr uint64_t kBeatsPerUsage = 10;
 
 struct StackRequests {
-  StackRequests() { ::sem_init(&wanted, 0, 0); }
-
-  sem_t wanted{};
-  std::atomic<bool> is_unanswered = false;
+  std::atomic<uint32_t> taken = 0;  // the number of the latest that Python has acknowledged
   std::atomic<int> signal = 0;
   std::atomic<void (*)(int)> handler = nullptr;
 };
@@ -66,20 +61,31 @@ void report_usage() {
     Series(Family::kResidentMemory, {}).set(static_cast<double>(resident_pages * ::getpagesize()));
 }
 
+region::ScriptStatus& script_status() {
+  return *static_cast<region::ScriptStatus*>(ddpd_script_status());
+}
+
 [[noreturn]] void beat(region::Progress& progress) {
-  uint32_t seen = progress.stacks_wanted;
+  uint32_t seen = script_status().stacks_request.wanted;
   for (int beats_left = 0;; std::this_thread::sleep_for(kHeartbeatInterval)) {
     if (progress.beats++ % kBeatsPerUsage == 0) report_usage();
     watch_event_reader();
-    if (const uint32_t wanted = progress.stacks_wanted; wanted != seen) {
+    if (const uint32_t wanted = script_status().stacks_request.wanted; wanted != seen) {
       seen = wanted;
-      if (!requests().is_unanswered.exchange(true)) ::sem_post(&requests().wanted);
       beats_left = kBeatsToAnswer;
     } else if (beats_left > 0) {
       --beats_left;
-      if (beats_left == 0 && requests().is_unanswered) raise_here(requests().signal);
+      if (beats_left == 0 && requests().taken != seen) raise_here(requests().signal);
     }
   }
+}
+
+uint32_t due_requests() {
+  const bool is_rank = process().has_heartbeat;
+  if (!is_rank && ddpd_has_milestone(region::kBecameRank) != 0) return 0;
+  const region::ScriptStatus& script = script_status();
+  return (script.line_request.wanted != script.line_request.answered ? region::kLine : 0U) |
+         (script.stacks_request.wanted != script.stacks_request.answered ? region::kStacks : 0U);
 }
 
 }  // namespace
@@ -122,12 +128,18 @@ void ddpd_start_rank() {
   ddpd_start_heartbeat();
 }
 
-void ddpd_await_stack_request(int signal) {
+uint32_t ddpd_await_request(int signal) {
   auto& requests = ddpd::meter::requests();
-  if (requests.handler == nullptr) requests.handler = ddpd::meter::handler_of(signal);
+  if (requests.handler == nullptr && signal != 0) requests.handler = ddpd::meter::handler_of(signal);
   requests.signal = signal;
-  while (::sem_wait(&requests.wanted) != 0) {
+  uint32_t due = 0;
+  while (due == 0) {
+    std::this_thread::sleep_for(ddpd::meter::kHeartbeatInterval);
+    if (ddpd_attached() != 0) due = ddpd::meter::due_requests();
   }
+  return due;
 }
 
-void ddpd_take_stack_request() { ddpd::meter::requests().is_unanswered = false; }
+void ddpd_take_stack_request() {
+  ddpd::meter::requests().taken = ddpd::meter::script_status().stacks_request.wanted.load();
+}

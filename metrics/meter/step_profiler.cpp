@@ -219,7 +219,11 @@ void StepProfiler::record(const PendingBucket& pending, uint64_t began, uint64_t
   const BucketOutcome& outcome = pending.outcome;
   const auto labels = {pending.label.c_str(), pending.hook.c_str(), outcome.op.c_str()};
   const Series duration(Family::kHookDuration, labels);
-  if (!outcome.failed) duration.observe(since(began, completed));
+  if (!outcome.failed) {
+    duration.observe(since(began, completed));
+    ++step_[region::kBuckets];
+    step_[region::kBucketLatency] += since(began, completed);
+  }
   if (!outcome.failed && per_bucket_) {
     const std::string index =
         pending.index < kMaxBucketLabels ? std::to_string(pending.index) : "more";

@@ -185,6 +185,12 @@ void ddpd_collective_count(const ddpd_collective_info* info) {
   own.collectives->publish_start(own.collectives->launch(*info, /*is_measured=*/false));
 }
 
+void ddpd_forget_groups() {
+  meter::Process& own = meter::process();
+  const std::scoped_lock lock(own.events.mutex());
+  if (own.collectives) own.collectives->forget_groups();
+}
+
 void* ddpd_collective_open(const ddpd_collective_info* info) {
   meter::Process& own = meter::process();
   if (!own.collectives) return nullptr;
@@ -200,6 +206,7 @@ void ddpd_collective_close(void* collective) { delete static_cast<meter::Handle*
 
 void ddpd_collective_enter(void* collective, int is_training_thread) {
   const auto& handle = *static_cast<meter::Handle*>(collective);
+  if (is_training_thread == 0) meter::collectives().note_background_use();
   Entered how = Entered::kNot;
   if (is_training_thread != 0 && meter::is_on_models_stream()) {
     how = meter::enter_models_stream(handle.collective);

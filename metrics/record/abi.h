@@ -27,6 +27,29 @@ void ddpd_note_progress(void);
 /* Says that this worker is about to fail, which can be long before it has exited. */
 void ddpd_note_failure(void);
 
+/* Reports the error of a collective or a store. It counts if the message blames another rank, and
+ * this one has not failed already. Returns whether the message does so. */
+int ddpd_note_communication_error(const char* message);
+
+/* Returns the worker's region::ScriptStatus, or null without a daemon. */
+void* ddpd_script_status(void);
+
+/* Takes a ScriptState of script_status.hpp. */
+void ddpd_set_script_state(uint32_t state);
+
+/* Records the exception that the script is handling, or has died of. It may be empty. */
+void ddpd_set_exception(const char* text);
+
+/* These answer the daemon's two requests. Text that does not fit is cut. */
+void ddpd_answer_line(const char* line, int has_other_threads);
+void ddpd_answer_stacks(const char* stacks);
+
+/* Sends a line of JSON to the daemon. Only one thread may call it at a time. */
+void ddpd_guard_report(const char* line);
+
+/* Whether any process of this worker has reached that Milestone. */
+int ddpd_has_milestone(uint32_t milestone);
+
 /* Takes a Milestone of region.hpp. */
 void ddpd_note_milestone(uint32_t milestone);
 

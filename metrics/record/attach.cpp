@@ -19,6 +19,13 @@ region::Region* find_region(const char* address) {
   return mapped != nullptr && mapped->magic.load() == region::kMagic ? mapped : nullptr;
 }
 
+void forget_failure() {
+  attached->failed_monotonic_ns.store(0, std::memory_order_relaxed);
+  attached->script.ended_monotonic_ns.store(0, std::memory_order_relaxed);
+  attached->script.peer_error.store(PeerError::kNone, std::memory_order_relaxed);
+  attached->script.exception[0] = '\0';
+}
+
 [[gnu::constructor]] void attach() {
   const auto address = job_variable(variable::kRegion);
   if (!address) return;
@@ -46,15 +53,21 @@ void ddpd_note_progress() {
   ::clock_gettime(CLOCK_REALTIME_COARSE, &now);
   attached->progress_unix_ns.store((now.tv_sec * 1'000'000'000) + now.tv_nsec,
                                    std::memory_order_relaxed);
-  attached->failed_monotonic_ns.store(0, std::memory_order_relaxed);  // the worker lives on
+  ddpd::recorder::forget_failure();  // the worker lives on
 }
 
 void ddpd_note_failure() {
-  if (attached != nullptr) attached->failed_monotonic_ns.store(ddpd::monotonic_ns());
+  uint64_t never = 0;
+  if (attached != nullptr)
+    attached->failed_monotonic_ns.compare_exchange_strong(never, ddpd::monotonic_ns());
 }
 
 void ddpd_note_milestone(uint32_t milestone) {
   if (attached == nullptr) return;
   attached->milestones.fetch_or(milestone);
-  attached->failed_monotonic_ns.store(0);  // a wrapper has continued after a failed command
+  ddpd::recorder::forget_failure();  // a wrapper has continued after a failed command
+}
+
+int ddpd_has_milestone(uint32_t milestone) {
+  return attached != nullptr && (attached->milestones & milestone) != 0 ? 1 : 0;
 }

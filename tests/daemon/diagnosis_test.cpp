@@ -53,7 +53,7 @@ TEST(Diagnosis, SplitsWaitingIntoExposedCommunicationAndLateRanks) {
 
 TEST(Diagnosis, AdvisesAnotherHookOnlyIfTheWaitIsForGradients) {
   const auto advice = [](region::StepPart waits_in) {
-    RunRecord run{.world_size = 1, .workers = {{"0"}}};
+    RunRecord run{.world_size = 2, .workers = {{"0"}}};
     run.workers[0].measured.histograms[{Family::kHookDuration, {"Net", "allreduce"}}] = {};
     Steps step{1, {1000}};
     step.ns[waits_in] = 500;
@@ -88,7 +88,7 @@ TEST(Diagnosis, ComparesAPipelinesRanksOnlyWithinTheirStage) {
   const Diagnosis found(run);
   ASSERT_EQ(found.stragglers.size(), 1U);
   EXPECT_EQ(found.stragglers[0].rank, 1);
-  EXPECT_STREQ(found.stragglers[0].cause(), "backward");
+  EXPECT_STREQ(found.stragglers[0].cause_name(), "backward");
   EXPECT_THAT(summarize(run, found),
               testing::Contains(HasSubstr("busiest stage is 1 (rank 3, rank 4, rank 5)")));
 }
@@ -104,7 +104,7 @@ TEST(Diagnosis, NamesTheSlowRankAndItsPhaseThroughNoiseAmongManyAndOverLongRuns)
       const Diagnosis found(run);
       ASSERT_EQ(found.stragglers.size(), 1U);
       EXPECT_EQ(found.stragglers[0].rank, 1);
-      EXPECT_EQ(found.stragglers[0].phase, phase);
+      EXPECT_STREQ(found.stragglers[0].phase_name(), Breakdown::kKeys[phase]);
       EXPECT_LT(html_report(run).size(), 1'000'000U);
     }
   }

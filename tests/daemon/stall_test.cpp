@@ -38,8 +38,8 @@ TEST(Stall, BlamesTheAbsentRankAndNeitherItsVictimNorAnotherGroup) {
   EXPECT_EQ(
       stall_among({status_at(0, Source::kBuffers, {5, 0}), status_at(1, Source::kGradients, {5, 3}),
                    status_at(2, Source::kNone, {5, 1}), status_at(3, Source::kNone, {1, 0}, 9)}),
-      "rank 2 on h has not reached step 5, bucket 1. Waiting for 60 s, in the reduction of "
-      "gradients: rank 0, rank 1");
+      "rank 2 on h has not reached step 5, bucket 1. Waiting for 60 s, in DDP's broadcast: "
+      "rank 0; in the reduction of gradients: rank 1");
 }
 
 TEST(Stall, WhenAllWaitItBlamesTheOneThatIsBehind) {
@@ -84,7 +84,7 @@ TEST(StallDetector, WarnsOnceAndFailsOnlyWhereItMayAndAfterTimeForStacks) {
     const std::vector stuck{status_at(0, source, {5, 3}), status_at(1, Source::kNone, {5, 0})};
     std::map<int, Kind> heard;
     for (int second = 0; second < 100; ++second) {
-      if (const auto news = detector.update(std::span(stuck).first(second < 90 ? 2 : 0),
+      if (const auto news = detector.update(std::span(stuck).first(second < 90 ? 2 : 0), /*has_all_ranks=*/false,
                                             Time(1h) + (second * 1s)))
         heard[second] = news->kind;
     }

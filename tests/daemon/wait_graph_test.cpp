@@ -1,7 +1,7 @@
 // Stalls among the collectives of a job without DDP.
 #include <gmock/gmock.h>
 
-#include "daemon/coordinator/stall_detector.hpp"
+#include "daemon/coordinator/stall_search.hpp"
 
 namespace ddpd {
 namespace {

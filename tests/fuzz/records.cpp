@@ -6,7 +6,9 @@
 #include "common/text.hpp"
 #include "common/usage_error.hpp"
 #include "daemon/analysis/diagnosis.hpp"
-#include "daemon/coordinator/stall_detector.hpp"
+#include "daemon/analysis/stacks.hpp"
+#include "daemon/coordinator/mismatch.hpp"
+#include "daemon/coordinator/stall_search.hpp"
 #include "daemon/report/report.hpp"
 #include "daemon/runs/json_forms.hpp"
 #include "metrics/export/scrape.hpp"
@@ -72,8 +74,15 @@ void region(std::string_view input) {
     if (choices.ConsumeIntegral<uint8_t>() == 0) start(worker);
     const std::span<char> field = field_of(*memories[worker], choices);
     choices.ConsumeRandomLengthString(field.size()).copy(field.data(), field.size());
-    trackers[worker].update(metrics.poll_progress(worker), std::chrono::seconds(1));
-    find_stall(std::array{trackers[0].status(), trackers[1].status()}, std::chrono::seconds(1));
+    metrics.poll(worker, [&](std::optional<int>, bool, RegionReader& reader) {
+      trackers[worker].update(reader.sample(), std::chrono::seconds(1));
+      reader.take_steps();
+      reader.take_guard_reports();
+      MergedStacks().add(0, reader.stacks().value_or(""));
+    });
+    const std::array statuses{trackers[0].status(), trackers[1].status()};
+    find_stall(statuses, std::chrono::seconds(1));
+    find_mismatch(statuses, Duration());
     JobSnapshot now = metrics.snapshot();
     require_no_fall(last.workers[worker].measured, now.workers[worker].measured);
     last = std::move(now);

@@ -90,7 +90,11 @@ class Profiled : public Recorder {
     events.replay();
     return !events.is_empty();
   }
-  ProgressSample sample() { return job.poll_progress(0).value_or(ProgressSample{}); }
+  ProgressSample sample() {
+    ProgressSample found;
+    job.poll(0, [&](std::optional<int>, bool, RegionReader& reader) { found = reader.sample(); });
+    return found;
+  }
   uint64_t waited(const char* source) { return read().scalars[{Family::kCommWait, {source}}]; }
 
   FakeDevice* device;

@@ -50,16 +50,17 @@ Op op_named(std::string_view name) {
   return Op::kOther;
 }
 
-// Returns the bytes of a tensor or of nested lists of them, and sets `device` to theirs.
-uint64_t bytes_and_device(const c10::IValue& value, c10::Device& device) {
+// Returns the bytes of a tensor or of nested lists of them, and sets the rest to theirs.
+uint64_t bytes_and_device(const c10::IValue& value, c10::Device& device, bool& is_sparse) {
   if (value.isList()) {
     uint64_t bytes = 0;
-    for (const c10::IValue& item : value.toListRef()) bytes += bytes_and_device(item, device);
+    for (const c10::IValue& item : value.toListRef()) bytes += bytes_and_device(item, device, is_sparse);
     return bytes;
   }
   if (!value.isTensor() || !value.toTensor().defined()) return 0;
   const at::Tensor& tensor = value.toTensor();
   device = tensor.device();
+  is_sparse = tensor.is_sparse();
   return tensor.is_sparse() ? tensor._indices().nbytes() + tensor._values().nbytes()
                             : tensor.numel() * tensor.element_size();
 }
@@ -79,9 +80,11 @@ class Observer final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
     const auto launch = [&] {
-      op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER,
-                                                    c10::DispatchKey::BackendSelect),
-                         stack);
+      noting_errors([&] {
+        op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER,
+                                                      c10::DispatchKey::BackendSelect),
+                           stack);
+      });
     };
     const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, arguments_);
     c10::Device device = c10::kMeta;
@@ -120,8 +123,9 @@ class Observer final : public c10::OperatorKernel {
   std::optional<TimedCollective> open(c10::ArrayRef<c10::IValue> arguments,
                                       c10::Device& device) const {
     uint64_t bytes = 0;
+    bool is_sparse = false;
     for (const c10::IValue& argument : arguments.slice(0, group_))
-      bytes = std::max(bytes, bytes_and_device(argument, device));
+      bytes = std::max(bytes, bytes_and_device(argument, device, is_sparse));
     // A barrier's tensor is a dummy, perhaps on a GPU that this rank never uses. It blocks the
     // host.
     if (op_ == Op::kBarrier) bytes = 0;
@@ -145,7 +149,8 @@ class Observer final : public c10::OperatorKernel {
         .size = group->getSize(),
         .peer = peer_ ? static_cast<int>(arguments[*peer_].toInt()) : -1,
         .bytes = bytes,
-        .is_on_device = is_on_device ? 1 : 0};
+        .is_on_device = is_on_device ? 1 : 0,
+        .needs_equal_sizes = (op_ == Op::kAllReduce || op_ == Op::kBroadcast) && !is_sparse ? 1 : 0};
     if (TrainingSession::is_in_hook()) {
       ddpd_collective_count(&info);
       return std::nullopt;

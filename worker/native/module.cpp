@@ -64,6 +64,7 @@ PYBIND11_MODULE(_native, module) {
       .value("DDP", HookOrigin::kDdp);
   py::class_<PhaseTimer, std::shared_ptr<PhaseTimer>>(module, "PhaseTimer")
       .def_property_readonly("number", &PhaseTimer::number)
+      .def_property_readonly("label", [](const PhaseTimer& own) { return py::bytes(own.label()); })
       .def("forward_started", &PhaseTimer::forward_started, without_gil)
       .def("forward_ended", &PhaseTimer::forward_ended, without_gil);
   module.def("time_on", time_on, without_gil);
@@ -82,6 +83,21 @@ PYBIND11_MODULE(_native, module) {
     const py::gil_scoped_release for_callbacks_in_python;
     adapter->session().await_abandoned_step();
   });
+  module.def("steps_of", [](c10d::Reducer& reducer) {
+    DdpAdapter* adapter = adapter_of(reducer);
+    return adapter != nullptr ? adapter->session().step() : 0;
+  });
+  module.def(
+      "take_bad_gradients",
+      [](c10d::Reducer& reducer) {
+        std::vector<std::pair<uint64_t, at::Tensor>> found;
+        if (DdpAdapter* adapter = adapter_of(reducer)) {
+          for (const auto& [step, parameter] : adapter->session().finite_check().take())
+            found.emplace_back(step, parameter);
+        }
+        return found;
+      },
+      without_gil);
   module.def(
       "leave_old_group",
       [](c10d::Reducer& reducer) {

@@ -1,5 +1,6 @@
 #include "worker/runtime/completion_timer.hpp"
 
+#include "metrics/record/abi.h"
 #include "protocol/step_event.hpp"
 
 namespace ddpd {
@@ -14,9 +15,13 @@ void CompletionTimer::watch(const FuturePtr& future, std::shared_ptr<PendingBuck
   const bool is_enqueued = !device.is_cpu() && future->completed() && !future->devices().empty();
   const BucketTiming timing = is_enqueued ? bucket_timing() : BucketTiming::kByHost;
   if (timing == BucketTiming::kByHost) {
-    future->addCallback([bucket = std::move(bucket)](
-                            c10::ivalue::Future& done) { bucket->complete(done.hasError()); },
-                        /*uses_future=*/false);
+    future->addCallback(
+        [bucket = std::move(bucket)](c10::ivalue::Future& done) {
+          if (done.hasError())
+            ddpd_note_communication_error(done.tryRetrieveErrorMessage().c_str());
+          bucket->complete(done.hasError());
+        },
+        /*uses_future=*/false);
     return;
   }
   const std::scoped_lock lock(mutex_);

@@ -74,8 +74,7 @@ void* make_torch_events(const char* type, int index, const char** error) try {
 }  // namespace
 
 void time_on(c10::Device device) {
-  static std::atomic_flag has_tried;
-  if (device.is_cpu() || has_tried.test_and_set()) return;
+  if (device.is_cpu()) return;
   ddpd_use_device(c10::DeviceTypeName(device.type(), /*lower_case=*/true).c_str(),
                   std::max<int>(device.index(), 0),
                   compat::ReportsCapture<c10::Stream> ? make_torch_events : nullptr);

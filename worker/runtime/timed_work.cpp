@@ -32,7 +32,7 @@ class TimedWork final : public compat::WorkProxy {
       if (!is_complete) return;
       for (const TimedCollective& other : std::views::drop(collectives_, 1)) other.complete_here();
     });
-    is_complete = WorkProxy::wait(timeout);
+    is_complete = noting_errors([&] { return WorkProxy::wait(timeout); });
     return is_complete;
   }
 

@@ -4,6 +4,7 @@
 
 #include "comm/compat/work_proxy.hpp"
 #include "metrics/meter/abi.h"
+#include "metrics/record/abi.h"
 
 namespace ddpd {
 
@@ -11,6 +12,15 @@ namespace ddpd {
 /// is the main thread. A thread that saves checkpoints or listens for messages may wait for ever
 /// without delaying a step.
 void note_training_thread();
+
+/// Returns communicate(). If that throws, the daemon learns whether another rank is the cause.
+template <typename Communicate>
+auto noting_errors(const Communicate& communicate) try {
+  return communicate();
+} catch (const std::exception& error) {
+  ddpd_note_communication_error(error.what());
+  throw;
+}
 
 /// The meter's handle on one collective.
 class TimedCollective {

@@ -109,6 +109,11 @@ void TrainingSession::begin_step(const GroupPtr& group, c10::Device device) {
 
 FuturePtr TrainingSession::reduce(ReduceRequest request, const BucketParameters& parameters) {
   TORCH_INTERNAL_ASSERT(is_in_step_);
+  if (finite_check_) request.inspect = finite_check_->add(request.tensor, parameters.list());
+  if (request.inspect && !hook_->inspects_gradients()) {
+    request.inspect(0, values_in(request.tensor));
+    request.inspect = nullptr;
+  }
   auto pending =
       std::make_shared<PendingBucket>(phases_->number(), hook_name_, bytes_in(request.tensor));
   buckets_.push_back(pending);
@@ -150,6 +155,7 @@ at::Tensor TrainingSession::take_result(const c10::IValue& value) {
 void TrainingSession::end_step() {
   if (untaken_results() == 0) publish_compression();  // or other threads may still write the stats
   phases_->note(StepEvent::kStepEnds);
+  if (finite_check_) finite_check_->end_step(step_);
   ++step_;
   communicator_.end_step();
   group_futures_.clear();
@@ -181,6 +187,7 @@ void TrainingSession::abandon_step() {
     end_step();  // it counts, since the other ranks have all its buckets and may have finished it
   } else {
     phases_->note(StepEvent::kStepAbandoned);
+    if (finite_check_) finite_check_->abandon_step();
     clear_step();
     repeats_step_ = true;
   }

@@ -2,6 +2,7 @@
 
 #include "hooks/hook.hpp"
 #include "worker/agreement/participant.hpp"
+#include "worker/runtime/finite_check.hpp"
 #include "worker/runtime/pending_bucket.hpp"
 #include "worker/runtime/phase_timer.hpp"
 
@@ -42,6 +43,9 @@ class TrainingSession {
   /// The number of steps that have ended.
   uint64_t step() const { return step_; }
   bool is_in_step() const { return is_in_step_; }
+
+  /// From the first call on, each bucket is checked before it is reduced.
+  FiniteCheck& finite_check() { return finite_check_ ? *finite_check_ : finite_check_.emplace(); }
 
   /// Activates a hook that is not built in. If the job's `script_hook` forbids that, it ignores the
   /// hook with a warning, or throws.
@@ -99,6 +103,7 @@ class TrainingSession {
   std::shared_ptr<PhaseTimer> phases_;
   Communicator communicator_;
   std::unique_ptr<Hook> hook_;
+  std::optional<FiniteCheck> finite_check_;
   c10::weak_intrusive_ptr<c10d::ProcessGroup> group_;  // of the latest step
   bool script_has_registered_ = false;
   bool has_published_compression_ = false;

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ddpd import _device, _meter, _threads
+from ddpd import _device, _guard, _meter, _threads
 from ddpd._patching import Function, breaks_graph, when_imported, wrap
 from ddpd._protocol import Activity
 from ddpd._steps import tracker
@@ -74,7 +74,7 @@ def _timed_step(step: Function) -> Function:
         try:
             return step(optimizer, *args, **kwargs)
         finally:
-            _end_optimizer()
+            _end_optimizer(optimizer)
 
     return wrapper
 
@@ -91,11 +91,12 @@ def _begin_optimizer() -> bool:
 
 
 @breaks_graph
-def _end_optimizer() -> None:
+def _end_optimizer(optimizer: Any) -> None:
     global _open_optimizers
     _open_optimizers -= 1
     _meter.activity_end()
     if _open_optimizers == 0:
+        _guard.optimizer_stepped(optimizer)
         tracker.optimizer_stepped()
         _device.report_memory()
 

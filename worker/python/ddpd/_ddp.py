@@ -15,13 +15,18 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ddpd import _hooks, _meter, _rank, _steps, _threads, _wait_timing
-from ddpd._protocol import Source
+from ddpd import _ddp_guard, _hooks, _meter, _rank, _recorder, _steps, _threads, _wait_timing
+from ddpd._protocol import ScriptState, Source
 
 if TYPE_CHECKING:
+    from ddpd._guard import Check
     from ddpd._model_hook import ModelHook
 
-_model_hooks: dict[int, ModelHook] = {}  # by id() of the model
+# These two are keyed by id() of the model.
+_model_hooks: dict[int, ModelHook] = {}
+_checks: dict[int, list[Check]] = {}
+
+_is_evaluating = False
 
 
 def patch(module: ModuleType) -> None:
@@ -56,7 +61,9 @@ def _after_new_reducer(original: Callable[..., None]) -> Callable[..., None]:
         if hook is not None:
             _steps.tracker.yield_to_ddp()
             _model_hooks[id(self)] = hook
-            weakref.finalize(self, _model_hooks.pop, id(self), None)
+            _checks[id(self)] = _ddp_guard.checks_for(self, hook)
+            for table in (_model_hooks, _checks):
+                weakref.finalize(self, table.pop, id(self), None)
 
     return wrapper
 
@@ -67,6 +74,7 @@ def _before_forward(original: Callable[..., Any]) -> Callable[..., Any]:
             return original(self, *args, **kwargs)
         hook = _model_hooks[id(self)]
         _threads.note_training_thread()
+        _note_mode(self)
         # After the first step DDP agrees on new buckets here, by a broadcast.
         may_wait = not self._has_rebuilt_buckets and torch.is_grad_enabled()
         may_wait = may_wait and (self.static_graph or not self.find_unused_parameters)
@@ -78,10 +86,21 @@ def _before_forward(original: Callable[..., Any]) -> Callable[..., Any]:
             if may_wait:
                 _meter.wait_end()
         hook.await_abandoned_step(self.reducer)
+        for check in _checks[id(self)] if torch.is_grad_enabled() else ():
+            check.run(check.before_forward)
         hook.forward_started()
         return inputs
 
     return wrapper
+
+
+def _note_mode(model: Any) -> None:
+    """An evaluation that only some ranks run through the wrapper is a common cause of a mismatch."""
+    global _is_evaluating
+    if _is_evaluating == (torch.is_grad_enabled() and model.training):
+        _is_evaluating = not _is_evaluating
+        state = ScriptState.EVALUATING_THROUGH_DDP if _is_evaluating else ScriptState.RUNNING
+        _recorder.set_script_state(state)
 
 
 def _tensors_in(output: object, depth: int = 3) -> list[torch.Tensor]:

@@ -22,11 +22,12 @@ from torch._C._distributed_c10d import GradBucket, Reducer
 from ddpd import _meter, _sparse_sum
 from ddpd._device_buckets import DeviceBuckets
 from ddpd._environment import job_variables
+from ddpd._finite_check import FiniteCheck
 from ddpd._groups import backend_name
 from ddpd._model_hook import CommHook, Origin
 from ddpd._patching import hide_from_dynamo
 from ddpd._protocol import LABEL_BYTES, Source, StepEvent, Variable
-from ddpd._recorder import warn_once
+from ddpd._recorder import note_communication_error, warn_once
 
 _queue_callback = torch.autograd.Variable._execution_engine.queue_callback
 _graph_task = torch._C._current_graph_task_id
@@ -44,7 +45,7 @@ class FallbackHook:
         self.number: int = _meter.model_open(name.encode(), group.group_name.encode(), label)
         weakref.finalize(reducer, _meter.model_close, self.number)
         weakref.finalize(reducer, _counts_of_active_ranks.pop, id(reducer), None)
-        self._label = label.value.decode(errors="replace")
+        self.label = label.value.decode(errors="replace")
         self._reducer_id = id(reducer)
         self._group = group
         self.name = "allreduce"
@@ -56,7 +57,16 @@ class FallbackHook:
         self._futures: list[Any] = []  # of this step, or of one that was abandoned
         self._handles: list[Any] = []
         self._on_device: DeviceBuckets | None = None
+        self._steps = 0
+        self._finite_check: FiniteCheck | None = None
         register(reducer, None, self)
+
+    def steps(self, reducer: Reducer) -> int:
+        return self._steps
+
+    def take_bad_gradients(self, reducer: Reducer) -> list[tuple[int, torch.Tensor]]:
+        self._finite_check = self._finite_check or FiniteCheck()
+        return self._finite_check.take()
 
     def offer(
         self, reducer: Reducer, origin: Origin, name: str, state: object, hook: CommHook
@@ -66,7 +76,7 @@ class FallbackHook:
                 raise RuntimeError("register_comm_hook can only be called once for a model")
             self._script_has_registered = True
             policy = job_variables().get(Variable.SCRIPT_HOOK, "keep")
-            conflict = f"model {self._label} registers the hook {name}, "
+            conflict = f"model {self.label} registers the hook {name}, "
             conflict += f"and the job's hook is {self.name}"
             if origin == "DDP" and policy != "keep":
                 warn_once(f"{conflict}; DDP needs its own, so that one runs and is timed")
@@ -92,7 +102,7 @@ class FallbackHook:
             self.abandon_step(reducer)
             if not all(future.done() for future in self._futures):
                 warn_once(
-                    f"model {self._label} has left a process group that may still write to its "
+                    f"model {self.label} has left a process group that may still write to its "
                     "gradients, as under plain DDP. The native hooks prevent this: run "
                     "`ddpd build-hooks`"
                 )
@@ -149,6 +159,8 @@ class FallbackHook:
         op, sent = f"custom_{layout}", -1
         if self._offered is None:
             op, sent = f"{backend_name(self._group, tensor.device)}_{layout}_allreduce", size
+        if self._finite_check:
+            self._finite_check.add_bucket(self._steps, bucket)
         self._has_buckets, self._has_last_bucket = True, bucket.is_last()
         number = _meter.bucket_begin(self.number, self.name.encode(), size)
         complete = functools.partial(_meter.bucket_complete, number, op.encode(), sent, False)
@@ -225,13 +237,15 @@ class FallbackHook:
             self._note(StepEvent.STEP_ENDS)
 
     def _note(self, event: int) -> None:
+        self._steps += event == StepEvent.STEP_ENDS
         _meter.model_note(self.number, event)
 
 
 def _completed(complete: Callable[[bool], None], future: Any) -> torch.Tensor:
     try:
         result = future.value()
-    except BaseException:
+    except BaseException as error:
+        note_communication_error(error)
         complete(True)
         raise
     complete(False)

@@ -16,8 +16,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ddpd import _device, _meter, _recorder, _reduce_scatter
+from ddpd import _device, _guard, _meter, _recorder, _reduce_scatter
 from ddpd._environment import job_hook, job_variables
+from ddpd._finite_check import FiniteCheck
+from ddpd._gradient_check import GradientCheck
 from ddpd._groups import backend_name
 from ddpd._patching import Function, when_imported, wrap
 from ddpd._protocol import Family, Source, Variable
@@ -26,6 +28,8 @@ from ddpd._steps import tracker
 # With one hardware queue, a timing event behind the reduce-scatter would hold up backward. So its
 # completion is reported on the model's stream, once that has waited for it.
 _unreported: list[Callable[[], None]] = []
+
+_finite_check = FiniteCheck()
 
 
 def patch() -> None:
@@ -72,10 +76,25 @@ def _with_hook(reduce: Function) -> Function:
         if len(args) <= divisor_at or torch.compiler.is_compiling():
             return reduce(*args, **kwargs)
         _report_completions()
+        if _guard.is_on(Variable.NO_FINITE_CHECK):
+            _gradient_check().run(_check_gradients, *args[:2])
         hooked = _HookedReduceScatter(args[comm_at], args[divisor_at])
         return reduce(*args[:comm_at], hooked, *args[comm_at + 1 :], **kwargs)
 
     return wrapper
+
+
+@functools.cache
+def _gradient_check() -> GradientCheck:
+    tracker.model_number()  # gives it a label
+    return GradientCheck(tracker.label, None, lambda: tracker.steps, _finite_check.take)
+
+
+def _check_gradients(parameters: list[Any], gradients: list[torch.Tensor]) -> None:
+    names = [parameter._param_fqn or "a parameter" for parameter in parameters]
+    _finite_check.add(tracker.steps, gradients[::-1], names[::-1])
+    if not tracker.has_optimizer:
+        _gradient_check().poll(has_failed=False)
 
 
 class _HookedReduceScatter:

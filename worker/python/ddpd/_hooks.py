@@ -12,6 +12,7 @@ import torch.distributed as dist
 
 from ddpd import _device, _extension, _native_loader, _recorder
 from ddpd._environment import job_hook, job_variables
+from ddpd._patching import Function, wrap
 from ddpd._protocol import Milestone, Variable
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ _model_hooks: dict[int, ModelHook] = {}
 _groups: dict[int, dist.ProcessGroup] = {}
 # The options, state and function of a `python` hook that a live switch is about to activate.
 _prepared: dict[int, tuple[dict[str, str], object, CommHook]] = {}
+
+_hook_names: dict[int, str] = {}  # of the script's hooks
 
 _torch_register: Callable[..., None]
 
@@ -50,12 +53,18 @@ def attach(model: Any) -> ModelHook | None:
 
     hook = _model_hooks[id(reducer)] = _install(reducer, name, model.process_group)
     _groups[id(reducer)] = model.process_group
-    for table in (_model_hooks, _groups, _prepared):
+    for table in (_model_hooks, _groups, _prepared, _hook_names):
         weakref.finalize(reducer, table.pop, id(reducer), None)
 
     if job_hook() == "python":
         _offer_python_hook(reducer, _job_hook_options())
     return hook
+
+
+def keeps_gradients_local(reducer: Reducer) -> bool:
+    """Whether the model's hook is one under which its replicas differ on purpose."""
+    names = " ".join([_hook_names.get(id(reducer), ""), *_job_hook_options().values()])
+    return job_hook() == "noop" or "noop_hook" in names or "post_localSGD_hook" in names
 
 
 def patch_reducer() -> None:
@@ -72,14 +81,15 @@ def patch_reducer() -> None:
             _offer_python_hook(reducer, _job_hook_options())
 
     def call_after(name: str, callback: Callable[..., None]) -> None:
-        original = getattr(Reducer, name)
+        def after(original: Function) -> Function:
+            def wrapper(reducer: Reducer, *args: Any, **kwargs: Any) -> None:
+                original(reducer, *args, **kwargs)
+                if id(reducer) in _model_hooks:
+                    callback(reducer, *args, *kwargs.values())
 
-        def wrapper(reducer: Reducer, *args: Any, **kwargs: Any) -> None:
-            original(reducer, *args, **kwargs)
-            if id(reducer) in _model_hooks:
-                callback(reducer, *args, *kwargs.values())
+            return wrapper
 
-        setattr(Reducer, name, functools.wraps(original)(wrapper))
+        wrap(Reducer, name, after)
 
     call_after("_reset_state", abandon_step)
     call_after("_update_process_group", set_group)
@@ -97,6 +107,7 @@ def intercept_registration() -> None:
             return
         function = comm_hook.func if isinstance(comm_hook, functools.partial) else comm_hook
         name = getattr(function, "__name__", type(function).__name__)
+        _hook_names[id(reducer)] = name
         is_ddps = getattr(function, "__module__", None) in _MODULES_OF_DDP_HOOKS
         origin: Origin = "DDP" if is_ddps else "SCRIPT"
         _model_hooks[id(reducer)].offer(reducer, origin, name, state, comm_hook)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-from ctypes import c_char_p, c_int, c_int64, c_uint32, c_uint64
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 
 from ddpd._environment import LIBRARY_FOLDER
 
@@ -16,6 +16,8 @@ for _library in (_with_gil, _without_gil):
     _library.ddpd_bucket_begin.restype = c_uint64
     _library.ddpd_bucket_complete.argtypes = [c_uint64, c_char_p, c_int64, c_int, c_int]
 _with_gil.ddpd_note_batch.argtypes = [c_uint64, c_uint64]
+_without_gil.ddpd_checksum.argtypes = [c_void_p, c_size_t]
+_without_gil.ddpd_checksum.restype = c_uint32
 
 model_open = _with_gil.ddpd_model_open
 model_close = _with_gil.ddpd_model_close
@@ -29,6 +31,7 @@ activity_end = _with_gil.ddpd_activity_end
 note_batch = _with_gil.ddpd_note_batch
 set_in_step = _with_gil.ddpd_set_in_step
 start_rank = _with_gil.ddpd_start_rank
+forget_groups = _with_gil.ddpd_forget_groups
 take_stack_request = _with_gil.ddpd_take_stack_request
 
 use_device = _without_gil.ddpd_use_device
@@ -36,7 +39,8 @@ bucket_timing = _without_gil.ddpd_bucket_timing
 check_hardware_queue = _without_gil.ddpd_check_hardware_queue
 device_span_start = _without_gil.ddpd_device_span_start
 device_span_end = _without_gil.ddpd_device_span_end
-await_stack_request = _without_gil.ddpd_await_stack_request
+await_request = _without_gil.ddpd_await_request
+checksum = _without_gil.ddpd_checksum
 
 
 def release_gil_in_events() -> None:

@@ -24,6 +24,17 @@ class ModelHook(Protocol):
     number: int
     """The model's number in the meter."""
 
+    label: str
+
+    def steps(self, reducer: Reducer) -> int:
+        """Returns the number of steps that have ended."""
+
+    def take_bad_gradients(self, reducer: Reducer) -> list[tuple[int, torch.Tensor]]:
+        """Returns the steps and parameters whose gradients were not finite before their reduction.
+
+        The first call starts to check them.
+        """
+
     def forward_started(self) -> None: ...
 
     def forward_ended(self, outputs: list[torch.Tensor]) -> None:

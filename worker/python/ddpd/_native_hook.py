@@ -22,9 +22,12 @@ class NativeHook:
         self._register = register
         timer = native.install(reducer, name)
         self.number: int = timer.number
+        self.label: str = timer.label.decode(errors="replace")
         # These are bound to the native functions, so that a step pays for no further Python call.
         self.forward_started: Any = timer.forward_started
         self.forward_ended: Any = timer.forward_ended
+        self.steps: Any = native.steps_of
+        self.take_bad_gradients: Any = native.take_bad_gradients
         self.abandon_step: Any = native.abandon_step
         self.await_abandoned_step: Any = native.await_abandoned_step
 

@@ -39,6 +39,22 @@ class Activity:
     CHECKPOINT = 3
 
 
+class ScriptState:
+    """See protocol/script_status.hpp."""
+
+    RUNNING = 0
+    INITIALIZING_GROUP = 1
+    EVALUATING_THROUGH_DDP = 2
+    ENDED = 3
+
+
+class Request:
+    """See protocol/script_status.hpp."""
+
+    LINE = 1
+    STACKS = 2
+
+
 class Family:
     """See protocol/metric_families.hpp."""
 
@@ -107,5 +123,7 @@ class Variable:
     WORKDIR = "DDPD_WORKDIR"
     PER_BUCKET = "DDPD_PER_BUCKET"
     NO_DEVICE_TIMING = "DDPD_NO_DEVICE_TIMING"
+    NO_FINITE_CHECK = "DDPD_NO_FINITE_CHECK"
+    NO_REPLICA_CHECK = "DDPD_NO_REPLICA_CHECK"
     STACK_FILE = "DDPD_STACK_FILE"
     STANDBY = "DDPD_STANDBY"

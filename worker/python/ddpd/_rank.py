@@ -7,7 +7,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from ddpd import _activities, _device, _meter, _recorder, _stacks, _steps, _threads, _wait_timing
+from ddpd import _activities, _device, _failures, _meter, _recorder, _stacks, _steps, _threads, _wait_timing
 from ddpd._patching import Function, wrap
 from ddpd._protocol import Milestone
 
@@ -23,6 +23,8 @@ def patch() -> None:
                 _take_own_region(group.rank(), group.size())
                 start()
                 _steps.tracker.start()
+            elif group is None:
+                _meter.forget_groups()
 
         return wrapper
 
@@ -46,6 +48,7 @@ def start() -> None:
     _meter.start_rank()
     _threads.start()
     _stacks.serve()
+    _failures.watch_end_of_script()
     _wait_timing.observe_collectives(_device.use)
     _activities.time_garbage_collection()
 

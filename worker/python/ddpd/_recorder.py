@@ -20,6 +20,8 @@ _library.ddpd_series_open.restype = c_void_p
 _library.ddpd_gauge_set.argtypes = [c_void_p, c_double]
 job_world_size: Callable[[], int] = _library.ddpd_job_world_size
 become_spawned_rank: Callable[[int], None] = _library.ddpd_become_spawned_rank
+set_script_state: Callable[[int], None] = _library.ddpd_set_script_state
+has_milestone: Callable[[int], int] = _library.ddpd_has_milestone
 _start = _library.ddpd_record_start
 _end = _library.ddpd_record_end
 _attached = bool(_library.ddpd_attached())
@@ -74,6 +76,31 @@ def note_milestone(milestone: int) -> None:
 
 def note_failure() -> None:
     _library.ddpd_note_failure()
+
+
+def note_communication_error(error: BaseException) -> bool:
+    """Reports the error of a collective or a store. Returns whether another rank is its cause."""
+    return bool(_library.ddpd_note_communication_error(_encode(error)))
+
+
+def set_exception(text: str) -> None:
+    _library.ddpd_set_exception(_encode(text))
+
+
+def answer_line(line: str, has_other_threads: bool) -> None:
+    _library.ddpd_answer_line(_encode(line), has_other_threads)
+
+
+def answer_stacks(text: str) -> None:
+    _library.ddpd_answer_stacks(_encode(text))
+
+
+def send_guard_report(line: str) -> None:
+    _library.ddpd_guard_report(_encode(line))
+
+
+def is_attached() -> bool:
+    return _attached
 
 
 def warn_once(text: str) -> None:

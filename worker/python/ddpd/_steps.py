@@ -44,7 +44,7 @@ class StepTracker:
         self._trains_in_training_mode = False  # some scripts train a module in eval() mode
         self._has_stepped_in_backward = False
         self._ignored_calls = 0
-        self._steps = 0
+        self.steps = 0
 
     def start(self) -> None:
         if not self._has_ddp and not self._is_on:
@@ -180,8 +180,8 @@ class StepTracker:
         self._set_in_step(False)
         _meter.model_note(self.model_number(), StepEvent.STEP_ENDS)
         _device.report_memory()
-        self._steps += 1
-        if self._steps == 1:
+        self.steps += 1
+        if self.steps == 1:
             _recorder.note_milestone(Milestone.TRAINS_WITHOUT_DDP)
             self._say_what_is_missing()
 

@@ -36,6 +36,11 @@ def is_training_thread() -> bool:
     return _training_thread == threading.get_ident() or (is_rank() and in_backward())
 
 
+def training_thread() -> int | None:
+    """Returns its identifier, which in a process that is no rank yet is the main thread's."""
+    return _training_thread or threading.main_thread().ident
+
+
 def is_rank() -> bool:
     return _training_thread is not None
 

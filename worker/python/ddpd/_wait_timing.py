@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ddpd import _extension, _meter, _threads
+from ddpd import _extension, _meter, _recorder, _threads
 from ddpd._patching import Function, wrap
 from ddpd._protocol import Source
 
@@ -107,6 +107,9 @@ def _counted(source: int, original: Function) -> Function:
         _meter.wait_begin(source, 0)
         try:
             return original(*args, **kwargs)
+        except RuntimeError as error:
+            _recorder.note_communication_error(error)
+            raise
         finally:
             _meter.wait_end()
 

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "protocol/peer_error.hpp"
+
+// The part of a region in which a worker describes its script: where it is, why it has failed, and
+// what the guard has seen.
+namespace ddpd::region {
+
+enum class ScriptState : uint8_t {
+  kRunning,
+  kInitializingGroup,     // it waits for the other ranks, in init_process_group() or new_group()
+  kEvaluatingThroughDdp,  // DDP's latest forward pass was without gradients, or in eval() mode
+  kEnded,                 // its last line has run, and the interpreter is exiting
+};
+
+/// What the daemon can ask a worker for. They are bits, so that several can be due at once.
+enum Request : uint32_t {
+  kLine = 1,
+  kStacks = 2,
+};
+
+/// The daemon increments `wanted`. The worker writes its answer, and then copies that number.
+struct RequestCounter {
+  std::atomic<uint32_t> wanted;
+  std::atomic<uint32_t> answered;
+};
+
+inline constexpr size_t kLineBytes = 256;  // these two include the closing NUL
+inline constexpr size_t kStacksBytes = 64 << 10;
+
+/// The guard's reports, as lines of JSON in a ring buffer. `written` counts only complete lines.
+struct GuardRing {
+  std::atomic<uint64_t> written;
+  std::array<char, 512 << 10> bytes;
+};
+
+struct ScriptStatus {
+  std::atomic<ScriptState> state;
+  std::atomic<PeerError> peer_error;  // the first since its last step
+  std::atomic<uint64_t> ended_monotonic_ns;
+
+  RequestCounter line_request;
+  std::array<char, kLineBytes> line;       // the script's file and line, on the training thread
+  std::array<char, kLineBytes> exception;  // the one that this thread is handling, or has died of
+  std::atomic<bool> has_other_threads;
+
+  RequestCounter stacks_request;
+  std::array<char, kStacksBytes> stacks;  // with a form feed after each thread's
+
+  GuardRing guard;
+};
+
+}  // namespace ddpd::region
