@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+import guard
 import inputs
 import monitoring
 import nodes
@@ -22,6 +23,7 @@ SUITES = {
         training.rpc,
         training.memory,
         training.overhead,
+        guard.guard,
         sharded.collective,
         sharded.fsdp,
         monitoring.span,

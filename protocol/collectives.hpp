@@ -70,6 +70,7 @@ struct Collectives {
   AwaitedCollective awaited;
   std::atomic<int32_t> open_sends;  // launched in any group, and not known to be complete
   std::atomic<int32_t> open_receives;
+  std::atomic<bool> has_uncounted;  // some were captured into a graph, whose replays are not seen
   std::atomic<bool> is_used_in_background;  // by another thread than the training thread
   std::array<GroupSlot, kMaxGroupSlots> group_slots;
 };

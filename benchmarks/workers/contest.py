@@ -23,7 +23,7 @@ class PlainDDP(DistributedDataParallel):
 
 
 for _name, _method in vars(DistributedDataParallel).items():
-    if getattr(_method, "__globals__", {}).get("__name__") == "ddpd._attach":
+    if getattr(_method, "__globals__", {}).get("__package__") == "ddpd":
         setattr(PlainDDP, _name, _method.__wrapped__)
 
 

@@ -36,8 +36,8 @@ struct ReduceRequest {
   at::Tensor sparse_parameter;               // the parameter whose .grad is `tensor`, if any
   std::optional<at::Tensor> sparse_indices;  // c10d::AllreduceOptions::sparseIndices
 
-  /// Only for a dense tensor on the CPU, and only Communicator::all_reduce() calls it. It may do so
-  /// on any thread, until the future completes.
+  /// Only Communicator::all_reduce() calls it, and only for a dense tensor. On the CPU it may do so
+  /// on any thread, until the future completes. On a device it does so once, before it returns.
   Inspect inspect;
 };
 

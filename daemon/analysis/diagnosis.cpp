@@ -183,10 +183,11 @@ Diagnosis::Diagnosis(const RunRecord& run) : stages(stages_of(run)) {
     if (log.blocks().size() >= kMinSteps) usual[rank] = usual_step_of(log);
   }
   if (clock == Timing::kLaunches) return;
-  // A long run has been judged step by step, and its blocks would make rare delays look constant.
+  // A run that was long enough to be judged live keeps that verdict.
   constexpr double kLongRunSeconds = 3;
+  constexpr uint64_t kLongRunSteps = 48;
   std::vector<Straggler> of_whole_run = stragglers_of_whole_run(logs, *this);
-  if (stride > 1 && shortest.end() > 0 &&
+  if (steps > kLongRunSteps && shortest.end() > 0 &&
       overall.whole() * static_cast<double>(steps) > kLongRunSeconds)
     of_whole_run.clear();
   stragglers = rank_stragglers(run.episodes, of_whole_run, steps);

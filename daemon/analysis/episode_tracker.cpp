@@ -184,7 +184,8 @@ void EpisodeTracker::extend_episode(Rank& rank) {
   double best_sum = 0;
   for (size_t i = 0; i < excesses.size(); ++i) {
     sum += excesses[i] - (slow.excess / 2);
-    if (sum > best_sum) std::tie(count, best_sum) = std::pair(i + 1, sum);
+    // A block that is much slower still may be the first of another episode.
+    if (sum > best_sum && excesses[i] < slow.excess + spread) std::tie(count, best_sum) = std::pair(i + 1, sum);
   }
 
   if (count == 0) return;
@@ -218,19 +219,23 @@ double EpisodeTracker::seconds_lost_in(uint64_t block, const Rank& rank, double 
   return (highest - of_others) * (excess / sum) * static_cast<double>(rank.history[at].count);
 }
 
-// It also ends if the rank has become much slower still, which is a new episode with its own cause.
+// It also ends if the rank has become much slower still, or is now slow for another cause.
 bool EpisodeTracker::has_ended(const Rank& rank) const {
   constexpr double kStandardErrors = 4;
   if (!rank.ongoing) return true;
   const Straggler& slow = rank.ongoing->episode.straggler;
-  const Estimate latest =
-      winsorized(excesses_of(rank, end() - kWindows.front(), slow.is_by_forward_alone));
-  if (latest.mean - (kStandardErrors * latest.error) > 4 * slow.excess) return true;
+  if (const size_t length = kWindows[1]; end() % length == 0 && rank.ongoing->blocks >= length) {
+    const Blocks own = blocks_of(rank, end() - length, end());
+    const Blocks typical = blocks_of(ranks_.at(typical_), end() - length, end());
+    const auto latest = find_straggler(slow.rank, own, typical, is_on_device_,
+                                       {kMinRatio, as_rare_as(kSigmas, length)});
+    if (latest && excess_from(slow.cause, own, typical) < latest->excess / 8) return true;
+  }
 
   const Estimate after = winsorized(excesses_of(rank, rank.settled, slow.is_by_forward_alone));
   if (after.count < kWindows.front() / 2 || seconds_since(rank.settled) < kMinWindowSeconds)
     return false;
-  return after.count >= kWindows.back() ||
+  return after.count >= kWindows.back() || after.median > slow.excess + rank.ongoing->spread ||
          after.mean + (kStandardErrors * after.error) < 0.75 * slow.excess;
 }
 

@@ -71,12 +71,7 @@ Straggler::Cause main_cause(Blocks own, Blocks typical) {
       });
   using enum Straggler::Cause;
   if (slowest != kRestPhase) return slowest == kForwardPhase ? kForward : kBackward;
-  return std::ranges::max({kOther, kData, kOptimizer, kGc}, {}, [&](Straggler::Cause part) {
-    const auto difference = [part](const Steps& one, const Steps& other) {
-      return time_in(part, one) - time_in(part, other);
-    };
-    return paired(own, typical, difference).mean;
-  });
+  return std::ranges::max({kOther, kData, kOptimizer, kGc}, {}, [&](Straggler::Cause part) { return excess_from(part, own, typical); });
 }
 
 }  // namespace
@@ -90,6 +85,14 @@ double excess_in_block(const Steps& own, const Steps& typical, bool by_forward_a
   if (own.count == 0 || typical.count == 0) return 0;
   return by_forward_alone ? excess_in({kForwardPhase}, own, typical)
                           : excess_in({kForwardPhase, kBackwardPhase, kRestPhase}, own, typical);
+}
+
+double excess_from(Straggler::Cause cause, Blocks own, Blocks typical) {
+  const auto difference = [cause](const Steps& one, const Steps& other) {
+    if (cause > Straggler::kBackward) return time_in(cause, one) - time_in(cause, other);
+    return excess_in({cause == Straggler::kForward ? kForwardPhase : kBackwardPhase}, one, other);
+  };
+  return paired(own, typical, difference).mean;
 }
 
 Straggler compare_ranks(int rank, Blocks own, Blocks typical, bool is_on_device,

@@ -29,6 +29,9 @@ double usual_busy_time(Blocks blocks);
 /// Returns a rank's extra busy seconds per step in one block; 0 if either rank has no steps there.
 double excess_in_block(const Steps& own, const Steps& typical, bool by_forward_alone);
 
+/// Returns its extra seconds in one part of a usual step.
+double excess_from(Straggler::Cause cause, Blocks own, Blocks typical);
+
 /// Says by how much and where a rank is slower, whether or not that is significant.
 Straggler compare_ranks(int rank, Blocks own, Blocks typical, bool is_on_device,
                         bool by_forward_alone);

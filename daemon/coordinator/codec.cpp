@@ -44,7 +44,7 @@ void from_json(const Wire& in, StepPosition& at) {
 
 DDPD_FIELDS(ProcessId, is_server, index)
 DDPD_FIELDS(GroupPosition, rank, size, sequence, launched, signatures)
-DDPD_FIELDS(ScriptSample, state, peer_error, is_rank, line, exception, has_other_threads, communicates_in_background, has_open_sends, has_open_receives)
+DDPD_FIELDS(ScriptSample, state, peer_error, is_rank, line, exception, has_other_threads, has_uncounted_collectives, communicates_in_background, has_open_sends, has_open_receives)
 DDPD_FIELDS(Awaited, op, group, group_label, sequence, peer)
 DDPD_FIELDS(RankStatus, id, state, waits_in, model, is_presumed, waited, positions, collective,
             groups, script, idle, exiting)

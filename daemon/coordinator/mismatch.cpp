@@ -247,7 +247,7 @@ RankStatuses workers_among(std::span<const RankStatus> statuses) {
 std::optional<Stall> find_mismatch(std::span<const RankStatus> statuses, Duration threshold) {
   const RankStatuses all = workers_among(statuses);
   if (all.size() < 2 || std::ranges::any_of(all, [threshold](const RankStatus* one) {
-        return !one->is_waiting() || one->is_presumed || one->waited < threshold;
+        return !one->is_waiting() || one->is_presumed || one->waited < threshold || one->script.has_uncounted_collectives;
       }))
     return std::nullopt;
 
@@ -270,7 +270,9 @@ std::optional<Stall> find_mismatch(std::span<const RankStatus> statuses, Duratio
 
 std::optional<Stall> find_mismatch_behind_crash(std::span<const RankStatus> statuses,
                                                 const ProcessId& crashed) {
-  const RankStatuses all = workers_among(statuses);
+  const RankStatuses all = those_with(workers_among(statuses), [](const RankStatus& one) {
+    return !one.script.has_uncounted_collectives;
+  });
   const GroupMembers groups = members_in(all);
   for (const auto& [group, members] : groups) {
     const std::optional<Conflict> conflict = first_conflict_in(group, members, 0);

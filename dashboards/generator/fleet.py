@@ -49,7 +49,7 @@ def _now() -> Section:
     )
     stragglers = figure(
         "Jobs with a straggler",
-        "Jobs in which one rank works at least 10% longer than the median rank.",
+        "Jobs in which ddpd calls a rank a straggler now.",
         units.Short,
         f"count({_STRAGGLERS})",
     )

@@ -47,7 +47,10 @@ def _share_of(counter: str, by: str) -> str:
 
 def _straggler_in_words() -> str:
     """Returns a query that names the straggler, or "none": without a series the panel is blank."""
-    found = f'label_join(straggler:ddpd_excess:ratio2m{{{JOB}}}, "verdict", ": ", "rank", "phase")'
+    found = f"straggler:ddpd_excess:ratio2m{{{JOB}}}"
+    for label in ("phase", "cause"):  # a daemon of an earlier release gives no cause
+        found = f'label_replace({found}, "why", "$1", "{label}", "(.+)")'
+    found = f'label_join({found}, "verdict", ": ", "rank", "why")'
     return (
         f'label_replace({found}, "verdict", "rank $1", "verdict", "(.+)") or on (job_name) '
         f'label_replace(0 * {promql.step_time(JOB)}, "verdict", "none", "", "")'
@@ -75,8 +78,7 @@ def _summary() -> Section:
     )
     straggler = name(
         "Straggler",
-        "The rank that spends most time not waiting, if that is at least 10% more than the median "
-        "rank does, and the phase where it loses most. `rest` is data loading and the optimizer.",
+        "The slowest of the ranks that ddpd calls stragglers now, and where it loses most time.",
         "{{verdict}}",
         _straggler_in_words(),
     )
@@ -92,12 +94,22 @@ def _summary() -> Section:
         units.Short,
         of_job("ddpd_job_restarts_total", JOB),
     )
+    findings = figure(
+        "Findings",
+        "Non-finite gradients and differing replicas that the guard has found. `ddpd status` has "
+        "the details.",
+        units.Short,
+        f"sum(max by (kind) (ddpd_guard_findings_total{{{JOB}}}))",
+    )
     troubles = [
         alarming(straggler, "orange", otherwise="not training"),
         alarming(stalled, otherwise="not running"),
+        alarming(findings, otherwise="not running"),
         alarming(restarts, "orange", otherwise="not running"),
     ]
-    return Section("The whole job, now", [line(hook, step, waiting, *troubles, height=4)])
+    return Section(
+        "The whole job, now", [line(hook, step, waiting, height=3), line(*troubles, height=3)]
+    )
 
 
 def _time() -> Section:
@@ -154,7 +166,7 @@ def _stragglers() -> Section:
     slowest = graph(
         "Slowest ranks",
         f"How much longer than the median rank each works, for the {FEW} chosen ranks that are "
-        "slowest over the time range. From 10% the slowest is a straggler.",
+        "slowest over the time range.",
         units.PercentUnit,
         {"rank {{rank}}": promql.highest_ranks(f"rank:ddpd_excess:ratio2m{{{RANKS}}}")},
     )

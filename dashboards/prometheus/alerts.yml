@@ -16,7 +16,7 @@ groups:
             {{- if gt (len .) 1 }} ({{ len . }} ranks in all){{ end }}{{ end }}.
           action: >-
             Read that rank's stack, logs/attempt-A/rank-R.stack in the run's folder. Kill the rank to
-            end the attempt, or set stall.fail_after to have ddpd do so. See docs/diagnosis.md.
+            end the attempt, or set stall.fail_after to have ddpd do so. See docs/hangs.md.
           dashboard: &job http://127.0.0.1:3000/d/ddpd-job?var-job={{ urlquery $labels.job_name }}
 
       # The phase is dropped from the labels, so that a change of phase does not reset `for`. The
@@ -38,6 +38,16 @@ groups:
             In forward or backward, look for a throttled or shared device on its host, or for larger
             batches. In rest, look at its data loader, and at work that only this rank does. Another
             hook will not help. See docs/diagnosis.md.
+          dashboard: *job
+
+      - alert: DdpdGuardFinding
+        expr: max by (job_name, kind) (ddpd_guard_findings_total) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The guard of job {{ printf "%q" $labels.job_name }} has a finding of kind {{ $labels.kind }}.
+          action: >-
+            Run `ddpd status` or `ddpd report` for the rank, the step and the parameter. Checkpoints
+            from after that step may be wrong. See docs/guard.md.
           dashboard: *job
 
       # This avoids increase(), which extrapolates: two restarts of a young job would count as

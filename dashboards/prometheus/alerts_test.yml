@@ -24,7 +24,7 @@ tests:
               summary: 'Job "a \"b\"\n<i>&" is stalled: it waits for rank 2 on gpu02 (2 ranks in all).'
               action: >-
                 Read that rank's stack, logs/attempt-A/rank-R.stack in the run's folder. Kill the rank to
-                end the attempt, or set stall.fail_after to have ddpd do so. See docs/diagnosis.md.
+                end the attempt, or set stall.fail_after to have ddpd do so. See docs/hangs.md.
               dashboard: http://127.0.0.1:3000/d/ddpd-job?var-job=a+%22b%22%0A%3Ci%3E%26
       - {alertname: DdpdJobStalled, eval_time: 5m}
 
@@ -59,6 +59,25 @@ tests:
                 batches. In rest, look at its data loader, and at work that only this rank does. Another
                 hook will not help. See docs/diagnosis.md.
               dashboard: http://127.0.0.1:3000/d/ddpd-job?var-job=slow
+
+  - name: Guard
+    interval: 1m
+    input_series:
+      - {series: 'ddpd_guard_findings_total{job_name="j", kind="diverged", instance="a"}', values: 0 0 1x5}
+      - {series: 'ddpd_guard_findings_total{job_name="j", kind="diverged", instance="b"}', values: 0 0 1x5}
+      - {series: 'ddpd_guard_findings_total{job_name="j", kind="non_finite"}', values: 0x7}
+    alert_rule_test:
+      - {alertname: DdpdGuardFinding, eval_time: 1m}
+      - alertname: DdpdGuardFinding
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job_name: j, kind: diverged, severity: critical}
+            exp_annotations:
+              summary: The guard of job "j" has a finding of kind diverged.
+              action: >-
+                Run `ddpd status` or `ddpd report` for the rank, the step and the parameter. Checkpoints
+                from after that step may be wrong. See docs/guard.md.
+              dashboard: http://127.0.0.1:3000/d/ddpd-job?var-job=j
 
   - name: Restart loop
     interval: 1m

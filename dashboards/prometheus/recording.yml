@@ -60,17 +60,26 @@ groups:
           or rank:ddpd_not_waiting:ratio2m
 
       # Exposed communication is the shortest wait of any rank, since that rank waits for no other.
+      # Node 0 finds it for each step. The shortest mean wait is higher if ranks are late by turns.
+      - record: job:ddpd_exposed:ratio2m
+        expr: |
+          min by (job_name) (
+            rank:ddpd_waiting:ratio2m
+            or max by (job_name) (rate(ddpd_job_exposed_communication_seconds_total[2m]))
+            / max by (job_name) (rank:ddpd_step_duration_seconds_sum:rate2m)
+          )
+
       - record: rank_phase:ddpd_step:ratio2m
         labels: {phase: transfer}
         expr: |
           0 * rank:ddpd_waiting:ratio2m
-          + on (job_name) group_left min by (job_name) (rank:ddpd_waiting:ratio2m)
+          + on (job_name) group_left job:ddpd_exposed:ratio2m
 
       - record: rank_phase:ddpd_step:ratio2m
         labels: {phase: late_rank}
         expr: |
           rank:ddpd_waiting:ratio2m
-          - on (job_name) group_left min by (job_name) (rank:ddpd_waiting:ratio2m)
+          - on (job_name) group_left job:ddpd_exposed:ratio2m
 
       # The lower-median rank of each job. quantile() alone would average the two middle ranks, and
       # in a job of two ranks that would include the straggler.
@@ -99,11 +108,27 @@ groups:
             and on (job_name, rank) median_rank:ddpd_not_waiting:ratio2m
           )
 
-      # At most one series for each job: the straggler's excess, with its rank and phase. A pipeline
-      # has none, since its stages do different work.
+      # The ranks that ddpd calls stragglers now, each with its cause and the phase that has it.
+      - record: rank_cause:ddpd_worker_straggling:max
+        expr: |
+          label_replace(
+            label_replace(
+              topk by (job_name, rank) (1, max by (job_name, rank, cause) (ddpd_worker_straggling) == 1),
+              "phase", "rest", "", ""
+            ),
+            "phase", "$1", "cause", "(forward|backward)"
+          )
+
+      # At most one series for each job: its slowest straggler's excess, with its rank, phase and
+      # cause. The second part is for a daemon of an earlier release, which has no guard and names no
+      # straggler while a job runs.
       - record: straggler:ddpd_excess:ratio2m
         expr: |
-          (rank:ddpd_excess:ratio2m >= 0.1 unless on (job_name) ddpd_worker_pipeline_stage)
+          topk by (job_name) (1,
+            rank:ddpd_excess:ratio2m
+            * on (job_name, rank) group_left (phase, cause) rank_cause:ddpd_worker_straggling:max
+          )
+          or (rank:ddpd_excess:ratio2m >= 0.1 unless on (job_name) ddpd_guard_findings_total)
           + on (job_name, rank) group_left (phase)
             0 * topk by (job_name) (1, slowest_rank_phase:ddpd_lost:ratio2m)
 

@@ -43,7 +43,33 @@ tests:
         eval_time: 8m
         exp_samples: [{labels: '{job_name="j", rank="1", phase="backward"}', value: 50}]
 
-  - name: The straggler is the slowest rank alone, from 10% above the lower median
+  - name: The straggler is the one that ddpd names, and ranks that are late by turns are no transfer
+    interval: 32s
+    input_series:
+      # Rank 0 evaluates often, and rank 1 has a slow loader.
+      - {series: 'ddpd_step_duration_seconds_sum{job_name="j", rank="0"}', values: 0+32x20}
+      - {series: 'ddpd_step_duration_seconds_sum{job_name="j", rank="1"}', values: 0+32x20}
+      - {series: 'ddpd_step_duration_seconds_sum{job_name="j", rank="2"}', values: 0+32x20}
+      - {series: 'ddpd_step_duration_seconds_sum{job_name="j", rank="3"}', values: 0+32x20}
+      - {series: 'ddpd_comm_wait_seconds_total{job_name="j", rank="0"}', values: 0+8x20}
+      - {series: 'ddpd_comm_wait_seconds_total{job_name="j", rank="1"}', values: 0+12x20}
+      - {series: 'ddpd_comm_wait_seconds_total{job_name="j", rank="2"}', values: 0+16x20}
+      - {series: 'ddpd_comm_wait_seconds_total{job_name="j", rank="3"}', values: 0+16x20}
+      - {series: 'ddpd_job_exposed_communication_seconds_total{job_name="j"}', values: 0+2x20}
+      - {series: 'ddpd_guard_findings_total{job_name="j", kind="diverged"}', values: 0x20}
+      - {series: 'ddpd_worker_straggling{job_name="j", rank="1", cause="data"}', values: 1x20}
+      - {series: 'ddpd_worker_straggling{job_name="j", rank="2", cause="forward"}', values: 1x5 0x14}
+    promql_expr_test:
+      - expr: *straggler
+        eval_time: 8m
+        exp_samples: [{labels: '{job_name="j", rank="1", phase="rest", cause="data"}', value: 25}]
+      - expr: 32 * rank_phase:ddpd_step:ratio2m{rank="0", phase=~"transfer|late_rank"}
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{job_name="j", rank="0", phase="transfer"}', value: 2}
+          - {labels: '{job_name="j", rank="0", phase="late_rank"}', value: 6}
+
+  - name: Under an earlier release, the straggler is the slowest rank alone, from 10% above the lower median
     interval: 32s
     input_series:
       # Not waiting: 10, 20, 25 and 30 of 32 s. Against the upper median it would be 20%.
@@ -55,11 +81,6 @@ tests:
       - {series: 'ddpd_comm_wait_seconds_total{job_name="four", rank="1"}', values: 0+12x20}
       - {series: 'ddpd_comm_wait_seconds_total{job_name="four", rank="2"}', values: 0+2x20}
       - {series: 'ddpd_comm_wait_seconds_total{job_name="four", rank="3"}', values: 0+7x20}
-      # A pipeline's stages differ rightly.
-      - {series: 'ddpd_step_duration_seconds_sum{job_name="pipeline", rank="0"}', values: 0+32x20}
-      - {series: 'ddpd_step_duration_seconds_sum{job_name="pipeline", rank="1"}', values: 0+32x20}
-      - {series: 'ddpd_comm_wait_seconds_total{job_name="pipeline", rank="0"}', values: 0+20x20}
-      - {series: 'ddpd_worker_pipeline_stage{job_name="pipeline", rank="0"}', values: 0x20}
       # 20 and 21.8 s: 9% apart.
       - {series: 'ddpd_step_duration_seconds_sum{job_name="even", rank="0"}', values: 0+32x20}
       - {series: 'ddpd_step_duration_seconds_sum{job_name="even", rank="1"}', values: 0+32x20}

@@ -42,6 +42,7 @@ struct ScriptSample {
   std::string line;     // empty unless the latest request for it has been answered
   std::string exception;
   bool has_other_threads = true;  // or may have, if `line` is empty
+  bool has_uncounted_collectives = false;
   bool communicates_in_background = false;
   bool has_open_sends = false;
   bool has_open_receives = false;

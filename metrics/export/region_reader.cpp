@@ -82,6 +82,7 @@ ScriptSample script_in(const region::Region& shared) {
           .line = has_answered ? text_of(script.line) : "",
           .exception = text_of(script.exception),
           .has_other_threads = !has_answered || is_set(script.has_other_threads),
+          .has_uncounted_collectives = is_set(collectives.has_uncounted),
           .communicates_in_background = is_set(collectives.is_used_in_background),
           .has_open_sends = collectives.open_sends != 0,
           .has_open_receives = collectives.open_receives != 0};

@@ -88,6 +88,11 @@ void add_worker(Page& page, const JobInfo& job, const WorkerSnapshot& worker) {
       page.gauge("ddpd_worker_straggling", "Whether the worker is slower than the others now.",
                  {labels[0], labels[1], {"cause", cause}}, is_current ? 1 : 0);
   }
+  if (worker.shortest_waits.end() > 0) {
+    page.counter("ddpd_job_exposed_communication_seconds_total",
+                 "The shortest wait of any rank, summed over the steps.", {labels[0]},
+                 static_cast<double>(worker.shortest_waits.total().ns[region::kWhole]) / 1e9);
+  }
   if (measured.progress_unix_ns != 0) {
     page.gauge("ddpd_last_progress_timestamp_seconds", "When the worker last finished a step.",
                labels, static_cast<double>(measured.progress_unix_ns) / 1e9);

@@ -82,6 +82,9 @@ struct ddpd_collective_info { /* NOLINT(readability-identifier-naming): this is 
   int needs_equal_sizes; /* whether `bytes` must be the same on all ranks */
 };
 
+/* Says that a collective is being captured into a graph, and so is missing from its sequence. */
+void ddpd_collective_captured(void);
+
 /* Call it when the default group is destroyed. Later groups have the names of the old ones. */
 void ddpd_forget_groups(void);
 

@@ -15,9 +15,11 @@ void observe_if_whole(const CollectiveProfiler::Collective& collective) {
 
 }  // namespace
 
+// Each of a group's backends has a sequence of its own, so it counts as a group.
+//
 // Slots are assigned in rotation. Where two groups share one, it shows the one that was used last.
 CollectiveProfiler::Group& CollectiveProfiler::group_of(const ddpd_collective_info& info) {
-  const uint64_t key = digest_of(info.group_name) | 1U;
+  const uint64_t key = digest_of(info.backend, digest_of(info.group_name)) | 1U;
   const auto [found, is_new] = groups_.try_emplace(key);
   Group& group = found->second;
   if (is_new) {

@@ -47,7 +47,8 @@ class CollectiveProfiler {
   /// Counts each group's collectives from 0 again.
   void forget_groups();
 
-  /// Unlike the rest, any thread may call it.
+  /// Unlike the rest, these two are thread-safe.
+  void note_uncounted() { shared_.has_uncounted = true; }
   void note_background_use() { shared_.is_used_in_background = true; }
 
   /// Shows the daemon that this rank has reached the collective.

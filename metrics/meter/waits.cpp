@@ -185,6 +185,10 @@ void ddpd_collective_count(const ddpd_collective_info* info) {
   own.collectives->publish_start(own.collectives->launch(*info, /*is_measured=*/false));
 }
 
+void ddpd_collective_captured() {
+  if (auto& profiler = meter::process().collectives) profiler->note_uncounted();
+}
+
 void ddpd_forget_groups() {
   meter::Process& own = meter::process();
   const std::scoped_lock lock(own.events.mutex());

@@ -1,11 +1,12 @@
 import contextlib
 import itertools
+import json
 import shutil
 import signal
 
 import pytest
 
-from harness import BUILD, Run, Service, call
+from harness import BUILD, Run, Service, call, preloaded, wait_for
 from hosts import Network
 from shell import Shell
 from simulated import on_simulator
@@ -147,3 +148,14 @@ def simulate(start_shared, without_native_hooks):
         return start_shared(command, ranks, popen=popen, **keys)
 
     return start
+
+
+@pytest.fixture(scope="module")
+def with_all_verdicts(start_shared):
+    """A run that has had a straggler and a finding, and its status at that time."""
+    run = start_shared(preloaded("changing.py", "all_faults"), 2)
+    wait_for(lambda: run.events("straggler_started") and run.events("finding"), "the verdicts")
+    status = json.loads(run.client("status", "--json").stdout)
+    run.client("stop")
+    assert run.wait(143).metrics.hook_calls() > 0
+    return run, status

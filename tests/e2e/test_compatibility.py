@@ -318,18 +318,20 @@ def test_label_values(today):
     assert_listed("labels.txt", surface.label_values(today.pages))
 
 
-def test_json_fields(today, stored_to_read, tmp_path):
+def test_json_fields(today, with_all_verdicts, stored_to_read, tmp_path):
+    judged, status = with_all_verdicts
     reports = [RunFolder(stored_to_read / "runs" / name).report for name in names_in("runs")]
     flags = ["--hooks", "int8", "--steps", 5, "--json", "--no-python", *TRAINER.split()]
     comparison = ddpd("compare", *flags, cwd=tmp_path)
     assert comparison.returncode == 0, comparison.stderr
     found = [
-        *surface.json_fields("report", reports),
+        *surface.json_fields("report", [*reports, judged.report]),
         *surface.json_fields("compare", [json.loads(comparison.stdout)]),
-        *surface.json_fields("status", today.statuses),
+        *surface.json_fields("status", [*today.statuses, status]),
         *surface.json_fields("targets.json", today.targets),
     ]
-    for line in (today.run.node / "events.jsonl").read_text().splitlines():
+    events = "".join((run.node / "events.jsonl").read_text() for run in (today.run, judged))
+    for line in events.splitlines():
         event = json.loads(line)
         found += surface.json_fields(f"event {event['event']}", [event])
     assert_listed("json.txt", found)

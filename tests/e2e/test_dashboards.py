@@ -65,7 +65,7 @@ def history(start_shared, tmp_path_factory):
     plain_run = start_shared(command, 2, name=PLAIN, workdir=str(plain), metrics=metrics)
     attempts = 'case $TORCHELASTIC_RESTART_COUNT in 0) exec "$@";; 3) exec sleep 999;; esac; exit 1'
     odd_run = start_shared(
-        [*shell(attempts), "bash", *preloaded("paced.py")],
+        [*shell(attempts), "bash", *preloaded("paced.py", "--drift")],
         2,
         name=ODD,
         workdir=str(odd),
@@ -88,11 +88,12 @@ def history(start_shared, tmp_path_factory):
             return f'ALERTS{{alertname="Ddpd{name}"}}'
 
         steps = "ddpd_step_duration_seconds_count"
-        stages = {"steady": until(f"count({steps} - min_over_time({steps}[2m]) >= 16) == 4")}
+        until(f"count({steps} - min_over_time({steps}[2m]) >= 16) == 4")
+        stages = {"steady": until("count(straggler:ddpd_excess:ratio2m offset 500ms) == 2")}
 
         set_pace(plain, late("link", 0.6), late("link", 0.6))
         odd_run.client("switch-hook", "int8")
-        set_pace(odd, late("backward", 1.2), PACE)
+        set_pace(odd, late("backward", 0.7), PACE)
         until(alert("HookLatencyRegression"))
         stages["switched"] = until('straggler:ddpd_excess:ratio2m{phase="backward"} offset 500ms')
 
@@ -201,17 +202,17 @@ def test_a_known_delay_shows_in_the_breakdown(history):
 
 
 @pytest.mark.parametrize(
-    ("stage", "job", "rank", "phase"),
+    ("stage", "job", "rank", "phase", "cause"),
     [
-        ("steady", PLAIN, "1", "forward"),
-        ("steady", ODD, "0", "rest"),
-        ("switched", ODD, "0", "backward"),
+        ("steady", PLAIN, "1", "forward", "forward"),
+        ("steady", ODD, "0", "rest", "other"),
+        ("switched", ODD, "0", "backward", "backward"),
     ],
     ids=["forward", "rest", "backward"],
 )
-def test_the_straggler_is_named_with_its_phase(history, stage, job, rank, phase):
+def test_the_straggler_is_named_with_its_phase(history, stage, job, rank, phase, cause):
     view = history.view(stage, job=job)
-    assert list(view.lines("job", "Straggler")) == [f"rank {rank}: {phase}"]
+    assert list(view.lines("job", "Straggler")) == [f"rank {rank}: {cause}"]
     row = view.table(panel("fleet", "Each job"), "job_name")[job]
     assert (row["Straggler"], row["Its phase"], row["Ranks up"]) == (rank, phase, 2)
 

@@ -92,10 +92,18 @@ def test_the_host_waits_in_backward_only_for_what_goes_through_its_memory(
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_scaling_adds_no_op_to_backwards_stream(plain, trained, kind):
-    own, usual = trained(kind)[1][0]["allreduce", "plain"][1], plain[0]["plain", "plain"][1]
+@pytest.mark.parametrize("non_finite", ["off", "warn"])
+def test_scaling_and_checking_add_no_op_to_backwards_stream(plain, simulate, kind, non_finite):
+    """The replicas' checksums are on that stream, but only in a few steps."""
+    argument = {"hooks": {"allreduce": [ON_DEVICE["allreduce"], ["plain"]]}, "settings": {}}
+    guard = {"non_finite": non_finite, "replicas": "off"}
+    run = simulate(kind, SCRIPT, argument, RANKS, guard=guard).wait()
+    assert run.metrics.hook_calls() > 0
+    own = results_in(run.folder, RANKS)[0]["allreduce", "plain"][1]
+    usual = plain[0]["plain", "plain"][1]
     assert own["ops on the default stream"] == usual["ops on the default stream"]
-    assert own["ops on other streams"] == own["collectives"] == usual["collectives"] > 0
+    assert own["collectives"] == usual["collectives"] > 0
+    assert (own["ops on other streams"] == own["collectives"]) == (non_finite == "off")
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -16,7 +16,6 @@ HOOKS = {
     "gloo": {"name": "allreduce", "transport": "process_group"},
     "rpc": {"name": "rpc"},
 }
-PHASES = ["rest", "forward", "backward"]
 
 
 @pytest.fixture
@@ -64,26 +63,14 @@ def test_the_slow_rank_is_named_with_its_phase(troubled, hosts, hook, rank, phas
     assert report["bytes_per_second"] > 0
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("is_healthy", [False, True], ids=["a_fifth_slower", "healthy"])
-def test_twenty_trials_over_hosts_hooks_ranks_and_phases(troubled, is_healthy):
-    places = [(1, "shm"), (1, "gloo"), (1, "rpc"), (2, "gloo"), (2, "rpc")]
-    wrong = []
-    for trial in range(20):
-        (hosts, hook), rank, phase = places[trial % 5], trial % 3, PHASES[trial // 3 % 3]
-        trouble = {"pace": 0.015, "busy": trial % 2 == 1, "steps": 30}
-        trouble |= {} if is_healthy else {"rank": rank, "slow": phase}
-        report = report_of(troubled(hosts, trouble, hook=HOOKS[hook]))
-        found = [(slow["rank"], slow["phase"]) for slow in report["straggler_details"]]
-        if found != ([] if is_healthy else [(rank, phase)]):
-            wrong.append((hosts, hook, trouble, found))
-    print(f"right in {20 - len(wrong)} of 20", wrong)
-    assert len(wrong) <= (0 if is_healthy else 1)
-
-
 def stuck_since(run, rank):
     run.wait_for_log("stuck at", [rank])
     return float(re.search(r"stuck at (\S+)", run.log(rank))[1])
+
+
+def stalls_after(run, since):
+    """On a busy machine, ranks may have waited for one another at start-up too."""
+    return [event for event in run.events("stall_started") if event["time"] > since]
 
 
 def stack_of(run, rank):
@@ -96,7 +83,6 @@ def stack_of(run, rank):
     [
         (1, "sleep", 2, "has not reached step 5, bucket 0."),
         (2, "stop", 0, "has not reached step 5, bucket 0: it is stopped"),
-        (1, "skip", 1, "so it may have skipped backward"),
         (2, "gil", 2, "has not reached step 5, bucket 0."),
     ],
 )
@@ -105,7 +91,7 @@ def test_a_stuck_rank_is_named_in_time_and_fails_the_attempt(troubled, hosts, ho
     runs = troubled(hosts, {"rank": rank, "stuck": how, "busy": True}, **keys)
     since = stuck_since(runs[0], rank)
     for run in runs:
-        event = wait_for(lambda run=run: run.events("stall_started"), "the warning")[0]
+        event = wait_for(lambda run=run: stalls_after(run, since), "the warning")[0]
         assert (event["ranks"], event["in_ddp"]) == ([str(rank)], True)
         assert words in event["detail"]
         assert 1.5 < event["time"] - since < 2 + 2

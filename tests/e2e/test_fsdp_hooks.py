@@ -28,7 +28,9 @@ def test_a_lossy_hook_gives_the_mean_gradient_for_fewer_bytes(start, hook, toler
     assert metrics.hook_calls(rank=0, hook=hook, op="gloo_dense_reduce_scatter") == 37
     sent = metrics.sum("ddpd_hook_sent_bytes_total") / metrics.sum("ddpd_hook_gradient_bytes_total")
     assert sent == pytest.approx(share_sent, abs=0.02)
-    assert "ddpd: warning" not in run.stderr
+    assert run.stderr.count("ddpd: warning") == 1
+    (overflow,) = run.report["findings"]
+    assert (overflow["kind"], overflow["ranks"], overflow["step"]) == ("non_finite", [1], 36)
 
 
 @pytest.mark.parametrize(

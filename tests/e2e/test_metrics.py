@@ -80,7 +80,7 @@ def test_a_late_rank_shows_as_hook_latency_on_the_other(start):
 
 
 @pytest.fixture(scope="module")
-def every_metric(start_shared, tmp_path_factory):
+def every_metric(start_shared, tmp_path_factory, with_all_verdicts):
     misuse = "import ddpd; ddpd.record_end('never', 'started')"
     trainer = "ddpd-trainer --steps 3 --workload sparse"
     servers = start_shared(
@@ -92,7 +92,8 @@ def every_metric(start_shared, tmp_path_factory):
     lossy = start_shared(trainer, workers=2, hook="int8", name='a "quoted"\\\nname')
     pipeline = start_shared(parallel_jobs.command(kind="ScheduleGPipe", device="sim", steps=2), 2)
     with contextlib.closing(Service(tmp_path_factory.mktemp("service"), {}, {})) as service:
-        return [*(run.wait().metrics for run in (servers, lossy, pipeline)), service.scrape()]
+        pages = [run.wait().metrics for run in (servers, lossy, pipeline)]
+        return [*pages, with_all_verdicts[0].metrics, service.scrape()]
 
 
 def test_names_types_and_labels_are_the_golden_ones_and_documented(every_metric):

@@ -44,7 +44,7 @@ PARTS = {
     "failures": Part(failure_trial, run_failure_trial, 200, 0.95, ("wrong rank", "unnoticed")),
     "guard": Part(corruption_trial, run_corruption_trial, 50, 1),
 }
-AT_ONCE = 3
+AT_ONCE = 4
 
 
 def run_part(name, launcher, seeds, device):

@@ -8,17 +8,19 @@ from harness import wait_for
 from launching import Outcome, final_report
 
 CAUSES = ["forward", "backward", "data", "optimizer", "gc", "other"]
-FIRST_SLOW_STEP = 40
+FIRST_SLOW_STEP = 30
 
 
 def slow_trial(seed, by, device=None):
     """Two cores can run two ranks evenly, so trials with more ranks are on the simulator."""
     choices = random.Random(seed)
     shape = ["one", "one", "one", "two", "moving"][seed % 5]
-    device = device or ("cpu" if shape != "two" and seed // 5 % 2 == 0 else "sim")
+    device = device or ("cpu" if shape != "two" and seed // 5 % 3 == 0 else "sim")
     ranks = 2 if device == "cpu" else 4 if shape == "two" else choices.choice([2, 3, 4])
     first, second = choices.sample(range(ranks), 2)
-    span = 200 if by < 0.2 else 140
+    # With long steps, the limit of 30 steps is the longer one.
+    step_seconds = 0.2 if by >= 0.2 and device == "sim" and seed % 7 == 0 else 0.03
+    span = 200 if step_seconds < 0.2 else 40
     slow = [{"rank": first, "cause": CAUSES[seed % 6], "from": FIRST_SLOW_STEP}]
     if shape != "one":
         start = FIRST_SLOW_STEP + (span if shape == "moving" else 0)
@@ -31,6 +33,7 @@ def slow_trial(seed, by, device=None):
         "hosts": choices.choice([1, 2]),
         "parallel": choices.choice(["ddp", "fsdp"]),
         "by": by,
+        "step_seconds": step_seconds,
         "slow": slow,
         "steps": slow[-1]["until"],
     }
@@ -72,15 +75,15 @@ def run_slow_trial(launcher, trial, seconds=5):
 
 def healthy_trial(seed, device=None):
     choices = random.Random(seed)
-    device = device or ("cpu" if seed % 2 == 0 else "sim")
-    parallel = "fsdp" if seed % 10 in (4, 5) else "ddp"
+    device = device or ("cpu" if seed % 3 == 0 else "sim")
+    parallel = "fsdp" if seed % 5 == 4 else "ddp"
     return {
         "seed": seed,
         "device": device,
         "ranks": 2 if device == "cpu" else choices.choice([2, 3, 4]),
         "hosts": choices.choice([1, 2]),
         "parallel": parallel,
-        "steps": choices.choice([60, 150, 300]),
+        "steps": choices.choice([40, 120, 300]),
         "unevenness": choices.choice([0.1, 0.3, 0.6]),
         "checkpoint_every": choices.choice([5, 20]),
         "evaluate_every": choices.choice([5, 10, 25]),

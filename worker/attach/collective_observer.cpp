@@ -130,7 +130,11 @@ class Observer final : public c10::OperatorKernel {
     // host.
     if (op_ == Op::kBarrier) bytes = 0;
     const bool is_on_device = !device.is_cpu() && op_ != Op::kBarrier;
-    if (device.is_meta() || (is_on_device && compat::is_capturing(device))) return std::nullopt;
+    if (device.is_meta()) return std::nullopt;
+    if (is_on_device && compat::is_capturing(device)) {
+      ddpd_collective_captured();
+      return std::nullopt;
+    }
 
     const auto group = arguments[group_].toCustomClass<c10d::ProcessGroup>();
     const std::string backend = compat::backend_name(*group, device.type());

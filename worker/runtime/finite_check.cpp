@@ -1,7 +1,6 @@
 #include "worker/runtime/finite_check.hpp"
 
 #include <ATen/ops/_foreach_norm.h>
-#include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 
 #include "comm/compat/capture.hpp"
@@ -10,27 +9,32 @@
 
 namespace ddpd {
 
-Inspect FiniteCheck::add(const at::Tensor& bucket,
+Inspect FiniteCheck::add(uint64_t step, const at::Tensor& bucket,
                          std::vector<at::Tensor> parameters) {
-  if (bucket.is_cpu() && !bucket.is_sparse()) return inspector_of(bucket, std::move(parameters));
-  if (!compat::is_capturing(bucket.device())) enqueue_norms(bucket, parameters);
-  return nullptr;
+  constexpr size_t kMaxKeptBuckets = 8192;  // in case nobody calls take()
+  if (compat::is_capturing(bucket.device())) return nullptr;
+  if (ended_ > kMaxKeptBuckets) {
+    buckets_.pop_front();
+    --ended_;
+  }
+  Bucket& added = buckets_.emplace_back(step, std::move(parameters));
+  if (bucket.is_cpu() && !bucket.is_sparse()) return inspector_of(bucket, added);
+  return [bucket, &added](size_t /*first*/, size_t /*count*/) { enqueue_norms(bucket, added); };
 }
 
-Inspect FiniteCheck::inspector_of(const at::Tensor& bucket, std::vector<at::Tensor> parameters) {
+Inspect FiniteCheck::inspector_of(const at::Tensor& values, Bucket& bucket) {
   std::vector<size_t> starts{0};
-  starts.reserve(parameters.size() + 1);
-  for (const at::Tensor& parameter : parameters)
+  starts.reserve(bucket.parameters.size() + 1);
+  for (const at::Tensor& parameter : bucket.parameters)
     starts.push_back(starts.back() + values_in(parameter));
-  auto flags = std::make_shared<Flags>(parameters.size());
-  open_.inspected.emplace_back(std::move(parameters), flags);
+  bucket.flags = std::make_shared<Flags>(bucket.parameters.size());
 
-  return [values = HostBuffer(bucket), starts = std::move(starts), flags](size_t first,
-                                                                         size_t count) {
-    const auto is_finite = [&values](size_t begin, size_t end) {
+  return [host = HostBuffer(values), starts = std::move(starts), flags = bucket.flags](
+             size_t first, size_t count) {
+    const auto is_finite = [&host](size_t begin, size_t end) {
       return begin >= end ||
-             kernels().all_finite(
-                 values.type, values.bytes().data() + (begin * size_of(values.type)), end - begin);
+             kernels().all_finite(host.type, host.bytes().data() + (begin * size_of(host.type)),
+                                  end - begin);
     };
     if (is_finite(first, first + count)) return;
     for (size_t i = 0; i < flags->size(); ++i) {
@@ -41,54 +45,34 @@ Inspect FiniteCheck::inspector_of(const at::Tensor& bucket, std::vector<at::Tens
 }
 
 // One kernel reads all of a bucket. Unlike a sum of squares, the largest magnitude cannot overflow.
-void FiniteCheck::enqueue_norms(const at::Tensor& bucket,
-                                const std::vector<at::Tensor>& parameters) {
+void FiniteCheck::enqueue_norms(const at::Tensor& values, Bucket& bucket) {
   const at::NoGradGuard no_grad;
-  const at::Tensor values = bucket.is_sparse() ? bucket._values() : real_view_of(bucket);
+  std::erase_if(bucket.parameters, [](const at::Tensor& one) { return one.numel() == 0; });
+  const at::Tensor all = values.is_sparse() ? values._values() : real_view_of(values);
+  if (all.numel() == 0) return;
   std::vector<at::Tensor> gradients;
-  int64_t first = 0;
-  for (const at::Tensor& parameter : parameters) {
+  for (int64_t first = 0; const at::Tensor& parameter : bucket.parameters) {
     const auto count = static_cast<int64_t>(values_in(parameter));
-    at::Tensor gradient = bucket.is_sparse() ? values : values.slice(0, first, first + count);
+    gradients.push_back(values.is_sparse() ? all : all.slice(0, first, first + count));
     first += count;
-    if (gradient.numel() == 0) continue;
-    gradients.push_back(std::move(gradient));
-    open_.parameters.push_back(parameter);
   }
-  if (gradients.empty()) return;
-  open_.norms.push_back(at::stack(at::_foreach_norm(gradients, INFINITY)));
-}
-
-void FiniteCheck::end_step(uint64_t step) {
-  constexpr size_t kMaxKeptSteps = 256;  // in case nobody calls take()
-  Step& ended = ended_.emplace_back(std::exchange(open_, {}));
-  ended.number = step;
-  if (!ended.norms.empty()) {
-    const c10::Device device = ended.norms.front().device();
-    for (at::Tensor& norms : ended.norms) norms = norms.to(device, /*non_blocking=*/true);
-    const at::Tensor norms = at::cat(std::exchange(ended.norms, {}));
-    ended.norms_on_host = staging_for(norms).copy_(norms, /*non_blocking=*/true);
-    if (!device.is_cpu()) ended.arrived = record_event(device);
-  }
-  if (ended_.size() > kMaxKeptSteps) ended_.pop_front();
+  const at::Tensor norms = at::stack(at::_foreach_norm(gradients, INFINITY));
+  bucket.norms = staging_for(norms).copy_(norms, /*non_blocking=*/true);
+  if (!norms.is_cpu()) bucket.arrived = record_event(norms.device());
 }
 
 std::vector<FiniteCheck::BadGradient> FiniteCheck::take() {
   std::vector<BadGradient> found;
-  for (; !ended_.empty(); ended_.pop_front()) {
-    const Step& step = ended_.front();
-    if (step.arrived && (compat::is_capturing(step.arrived->device()) || !step.arrived->query()))
+  for (; ended_ > 0; --ended_, buckets_.pop_front()) {
+    const Bucket& bucket = buckets_.front();
+    if (bucket.arrived &&
+        (compat::is_capturing(bucket.arrived->device()) || !bucket.arrived->query()))
       break;
-    for (const auto& [parameters, flags] : step.inspected) {
-      for (size_t i = 0; i < parameters.size(); ++i) {
-        if ((*flags)[i]) found.push_back({step.number, parameters[i]});
-      }
-    }
-    if (!step.norms_on_host.defined()) continue;
-    const at::Tensor norms = step.norms_on_host.to(at::kDouble);
-    for (size_t i = 0; i < step.parameters.size(); ++i) {
-      if (!std::isfinite(norms.const_data_ptr<double>()[i]))
-        found.push_back({step.number, step.parameters[i]});
+    const at::Tensor norms = bucket.norms.defined() ? bucket.norms.to(at::kDouble) : at::Tensor();
+    for (size_t i = 0; i < bucket.parameters.size(); ++i) {
+      const bool is_bad = norms.defined() ? !std::isfinite(norms.const_data_ptr<double>()[i])
+                                          : bucket.flags && (*bucket.flags)[i];
+      if (is_bad) found.push_back({bucket.step, bucket.parameters[i]});
     }
   }
   return found;

@@ -20,35 +20,33 @@ class FiniteCheck {
   };
 
   /// Begins the check of a bucket, which holds the gradients of `parameters` in their order. For a
-  /// dense bucket on the CPU it returns a function, which must be shown all its values. Any other
-  /// is checked on the current stream.
-  Inspect add(const at::Tensor& bucket, std::vector<at::Tensor> parameters);
+  /// dense one on the CPU, any thread may show the result its values, piece by piece. For any other,
+  /// call the result once, on this thread: it checks all of the bucket on the current stream.
+  Inspect add(uint64_t step, const at::Tensor& bucket, std::vector<at::Tensor> parameters);
 
   /// Call one of these once the step's reductions are over.
-  void end_step(uint64_t step);
-  void abandon_step() { open_ = {}; }
+  void end_step() { ended_ = buckets_.size(); }
+  void abandon_step() { buckets_.resize(ended_); }
 
   /// Returns what has been found since the last call, in the order of the steps.
   std::vector<BadGradient> take();
 
  private:
-  // One flag for each parameter of a bucket. A communication thread may set them.
-  using Flags = std::vector<std::atomic<bool>>;
+  using Flags = std::vector<std::atomic<bool>>;  // for each parameter, whether it is bad
 
-  struct Step {
-    uint64_t number = 0;
-    std::vector<std::pair<std::vector<at::Tensor>, std::shared_ptr<Flags>>> inspected;
-    std::vector<at::Tensor> parameters;  // of the other buckets
-    std::vector<at::Tensor> norms;       // the largest magnitude in the gradient of each
-    at::Tensor norms_on_host;
+  struct Bucket {
+    uint64_t step = 0;
+    std::vector<at::Tensor> parameters;
+    std::shared_ptr<Flags> flags;
+    at::Tensor norms;  // in place of `flags`: on the host, the largest magnitude in each gradient
     std::shared_ptr<c10::Event> arrived;
   };
 
-  Inspect inspector_of(const at::Tensor& bucket, std::vector<at::Tensor> parameters);
-  void enqueue_norms(const at::Tensor& bucket, const std::vector<at::Tensor>& parameters);
+  static Inspect inspector_of(const at::Tensor& values, Bucket& bucket);
+  static void enqueue_norms(const at::Tensor& values, Bucket& bucket);
 
-  Step open_;
-  std::deque<Step> ended_;
+  std::deque<Bucket> buckets_;
+  size_t ended_ = 0;  // of those, whose steps have ended
 };
 
 }  // namespace ddpd

@@ -109,8 +109,8 @@ void TrainingSession::begin_step(const GroupPtr& group, c10::Device device) {
 
 FuturePtr TrainingSession::reduce(ReduceRequest request, const BucketParameters& parameters) {
   TORCH_INTERNAL_ASSERT(is_in_step_);
-  if (finite_check_) request.inspect = finite_check_->add(request.tensor, parameters.list());
-  if (request.inspect && !hook_->inspects_gradients()) {
+  if (finite_check_) request.inspect = finite_check_->add(step_, request.tensor, parameters.list());
+  if (request.inspect && (request.tensor.is_sparse() || !hook_->inspects_gradients())) {
     request.inspect(0, values_in(request.tensor));
     request.inspect = nullptr;
   }
@@ -155,7 +155,7 @@ at::Tensor TrainingSession::take_result(const c10::IValue& value) {
 void TrainingSession::end_step() {
   if (untaken_results() == 0) publish_compression();  // or other threads may still write the stats
   phases_->note(StepEvent::kStepEnds);
-  if (finite_check_) finite_check_->end_step(step_);
+  if (finite_check_) finite_check_->end_step();
   ++step_;
   communicator_.end_step();
   group_futures_.clear();

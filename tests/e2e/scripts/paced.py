@@ -1,7 +1,8 @@
 """Trains until it is killed, with phases that sleep for known times.
 
 The file `pace`, read at each step, gives the seconds for each rank: {"0": {"forward": 0.02, ...},
-"1": ...}. The phases are forward, backward, rest and, with --own-hook, link.
+"1": ...}. The phases are forward, backward, rest and, with --own-hook, link. With --drift,
+the replicas differ.
 """
 
 import itertools
@@ -42,6 +43,8 @@ module[0].weight.register_hook(lambda _: sleep("backward"))
 model = nn.parallel.DistributedDataParallel(module)
 if "--own-hook" in sys.argv:
     model.register_comm_hook(None, over_a_slow_link)
+if "--drift" in sys.argv:
+    module[0].bias.data += dist.get_rank()
 optimizer = torch.optim.SGD(model.parameters(), lr=0)
 for number in itertools.count():
     ddpd.record_start("data", number, "load")

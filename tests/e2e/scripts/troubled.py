@@ -44,7 +44,7 @@ def get_stuck(how):
         os.kill(os.getpid(), signal.SIGSTOP)
     elif how == "gil":
         ctypes.PyDLL(None).sleep(600)
-    elif how != "skip":
+    else:
         stuck_here()
 
 
@@ -68,8 +68,6 @@ for step in range(trouble.get("steps", 8)):
     spend("rest")
     optimizer.zero_grad()
     loss = model(torch.randn(64, width)).square().mean()
-    if how == "skip" and is_at_fault:
-        continue
     loss.backward()
     optimizer.step()
     if trouble.get("busy"):

@@ -1,5 +1,6 @@
 """Trains until the trial's culprit hangs or fails, in the way that `kind` names."""
 
+import atexit
 import ctypes
 import logging
 import os
@@ -98,6 +99,8 @@ if is_due("hang_before_init"):
     hang()
 if is_due("exception_before_init"):
     raise ConnectionRefusedError(111, "Connection refused")
+if trial.get("lingers"):
+    atexit.register(time.sleep, 600)
 join_group(timeout=6 if KIND == "hang_until_timeout" else 600)
 try:
     train()

@@ -1,9 +1,11 @@
 """What the trials' scripts share: their argument, their device and their model."""
 
+import collections
 import datetime
 import json
 import os
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -13,6 +15,27 @@ trial = json.loads(sys.argv[1])
 rank = int(os.environ["RANK"])
 is_simulated = trial.get("device") == "sim"
 device = torch.device("sim", rank % 3 + 1) if is_simulated else torch.device("cpu")
+
+_square = torch.randn(64, 64)
+_enqueued = collections.deque()
+
+
+def compute(seconds):
+    """Computes for a set time, and not a set amount: a shared core's speed drifts by 20%."""
+    if is_simulated:
+        torch.sim.compute(seconds)
+        return
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        torch.mm(_square, _square)
+
+
+def end_step():
+    """Keeps the host a few steps ahead of its device, as a full launch queue would."""
+    if is_simulated:
+        _enqueued.append(torch.accelerator.current_stream().record_event())
+        if len(_enqueued) > 3:
+            _enqueued.popleft().synchronize()
 
 
 def join_group(timeout=600):

@@ -25,7 +25,7 @@ from ddpd._environment import job_variables
 from ddpd._finite_check import FiniteCheck
 from ddpd._groups import backend_name
 from ddpd._model_hook import CommHook, Origin
-from ddpd._patching import hide_from_dynamo
+from ddpd._patching import call_without_dynamo, hide_from_dynamo
 from ddpd._protocol import LABEL_BYTES, Source, StepEvent, Variable
 from ddpd._recorder import note_communication_error, warn_once
 
@@ -159,13 +159,13 @@ class FallbackHook:
         op, sent = f"custom_{layout}", -1
         if self._offered is None:
             op, sent = f"{backend_name(self._group, tensor.device)}_{layout}_allreduce", size
-        if self._finite_check:
-            self._finite_check.add_bucket(self._steps, bucket)
         self._has_buckets, self._has_last_bucket = True, bucket.is_last()
         number = _meter.bucket_begin(self.number, self.name.encode(), size)
         complete = functools.partial(_meter.bucket_complete, number, op.encode(), sent, False)
         try:
-            future = self._offered(bucket) if self._offered else self._average(tensor)
+            if self._offered:
+                self._check(bucket)
+            future = self._offered(bucket) if self._offered else self._average(bucket)
             self._futures.append(self._watch(future, complete, bucket))
             return self._futures[-1]
         except BaseException:
@@ -186,17 +186,25 @@ class FallbackHook:
         report = functools.partial(complete, False)
         return self._on_device.watch(future, report, may_defer, bucket.is_last())
 
-    def _average(self, tensor: torch.Tensor) -> Any:
+    def _check(self, bucket: GradBucket) -> None:
+        if self._finite_check:
+            call_without_dynamo(self._finite_check.add_bucket, self._steps, bucket)
+
+    def _average(self, bucket: GradBucket) -> Any:
+        tensor = bucket.buffer()
         counted = _counts_of_active_ranks.get(self._reducer_id)
         if counted is not None:
             counted.wait()
         if counted and self._on_device and not tensor.is_sparse:  # item() would wait for the device
+            self._check(bucket)
             return self._group.allreduce([tensor.div_(counted.result()[0])]).get_future()
         # It multiplies, as plain DDP does: a division would differ in the last bit.
         scale = 1 / (counted.result()[0].item() if counted else self._group.size())
         if self._on_device and not tensor.is_sparse and scale != 1:
             with self._on_device.beside_backward():
+                self._check(bucket)
                 return self._group.allreduce([tensor.mul_(scale)]).get_future()
+        self._check(bucket)
         if scale != 1:
             tensor.mul_(scale)
         if (

@@ -21,7 +21,7 @@ from ddpd._environment import job_hook, job_variables
 from ddpd._finite_check import FiniteCheck
 from ddpd._gradient_check import GradientCheck
 from ddpd._groups import backend_name
-from ddpd._patching import Function, when_imported, wrap
+from ddpd._patching import Function, call_without_dynamo, when_imported, wrap
 from ddpd._protocol import Family, Source, Variable
 from ddpd._steps import tracker
 
@@ -76,8 +76,8 @@ def _with_hook(reduce: Function) -> Function:
         if len(args) <= divisor_at or torch.compiler.is_compiling():
             return reduce(*args, **kwargs)
         _report_completions()
-        if _guard.is_on(Variable.NO_FINITE_CHECK):
-            _gradient_check().run(_check_gradients, *args[:2])
+        if check := call_without_dynamo(_gradient_check):
+            check.run(_check_gradients, check, *args[:2])
         hooked = _HookedReduceScatter(args[comm_at], args[divisor_at])
         return reduce(*args[:comm_at], hooked, *args[comm_at + 1 :], **kwargs)
 
@@ -85,16 +85,18 @@ def _with_hook(reduce: Function) -> Function:
 
 
 @functools.cache
-def _gradient_check() -> GradientCheck:
+def _gradient_check() -> GradientCheck | None:
+    if not _guard.is_on(Variable.NO_FINITE_CHECK):
+        return None
     tracker.model_number()  # gives it a label
     return GradientCheck(tracker.label, None, lambda: tracker.steps, _finite_check.take)
 
 
-def _check_gradients(parameters: list[Any], gradients: list[torch.Tensor]) -> None:
+def _check_gradients(check: GradientCheck, parameters: list[Any], gradients: list[torch.Tensor]) -> None:
     names = [parameter._param_fqn or "a parameter" for parameter in parameters]
     _finite_check.add(tracker.steps, gradients[::-1], names[::-1])
     if not tracker.has_optimizer:
-        _gradient_check().poll(has_failed=False)
+        check.poll(has_failed=False)
 
 
 class _HookedReduceScatter:

@@ -18,6 +18,7 @@ import torch.distributed as dist
 
 from ddpd import _recorder, _threads
 from ddpd._environment import job_variables
+from ddpd._patching import call_without_dynamo
 
 _checks: weakref.WeakSet[Check] = weakref.WeakSet()
 
@@ -56,7 +57,7 @@ class Check:
         if not self._is_on:
             return
         try:
-            method(*args)
+            call_without_dynamo(method, *args)
         except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError) as error:
             self._is_on = False
             _recorder.warn_once(
@@ -74,7 +75,7 @@ def is_on(variable_for_off: str) -> bool:
 
 
 def optimizer_stepped(optimizer: Any) -> None:
-    for check in list(_checks):
+    for check in call_without_dynamo(list, _checks):
         check.run(check.optimizer_stepped, optimizer)
 
 

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import torch
+
 from ddpd._recorder import warn_once
 
 if TYPE_CHECKING:
@@ -85,6 +87,16 @@ def hide_from_dynamo(module_name: str) -> None:
                 skip(function.__code__)  # type: ignore[union-attr]
 
     when_imported("torch._dynamo", lambda _: hide(sys.modules["torch._dynamo.eval_frame"]))
+
+
+def call_without_dynamo(function: Function, *args: Any) -> Any:
+    """Under torch.compile, Dynamo would otherwise look at each frame that the function calls."""
+    set_callback = torch._C._dynamo.eval_frame.set_eval_frame
+    previous = set_callback(None)
+    try:
+        return function(*args)
+    finally:
+        set_callback(previous)
 
 
 def breaks_graph(function: _F) -> _F:
