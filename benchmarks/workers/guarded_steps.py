@@ -1,4 +1,4 @@
-"""`guarded_steps.py WORKLOAD ROUNDS`: times the steps of one model, with the guard and without."""
+"""`guarded_steps.py transformer|large`: times a step, and each part of it that the guard changes."""
 
 from __future__ import annotations
 
@@ -7,49 +7,86 @@ import os
 import statistics
 import sys
 import time
+from collections.abc import Callable
 
 import torch
 import torch.distributed as dist
-from contest import keep_freed_memory
+from contest import Work, hook_alone, keep_freed_memory
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 from ddpd._checksums import checksums_of
+
+PAIRS = 12  # of models, since each has a speed of its own
+
+
+def wrap(module: nn.Module, is_guarded: bool) -> DistributedDataParallel:
+    for variable in ("DDPD_NO_FINITE_CHECK", "DDPD_NO_REPLICA_CHECK"):
+        os.environ.pop(variable, None)
+        if not is_guarded:
+            os.environ[variable] = "1"
+    return DistributedDataParallel(module)
+
+
+def step_of(model: DistributedDataParallel, inputs: torch.Tensor) -> Work:
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(inputs).square().mean().backward()
+        optimizer.step()
+
+    return step
+
+
+def seconds_for(work: Work) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def extra_seconds(make: Callable[[bool], Work], rounds: int) -> list[float]:
+    """Returns the median time that the guard adds, for each pair. The two take turns."""
+    extras = []
+    for pair in range(PAIRS):
+        works = {is_guarded: make(is_guarded) for is_guarded in (pair % 2 == 0, pair % 2 == 1)}
+        differences = []
+        for number in range(rounds):
+            times = {key: seconds_for(works[key]) for key in sorted(works, reverse=number % 2 == 0)}
+            differences.append(times[True] - times[False])
+        extras.append(statistics.median(differences))
+    return extras
+
 
 keep_freed_memory()
 dist.init_process_group("gloo")
 if sys.argv[1] == "transformer":
     layers = [nn.TransformerEncoderLayer(384, 6, 1536, batch_first=True) for _ in range(6)]
-    inputs = torch.randn(2, 64, 384)
+    batch = torch.randn(2, 64, 384)
 else:
-    layers, inputs = [nn.Linear(2048, 2048) for _ in range(4)], torch.randn(32, 2048)
+    layers, batch = [nn.Linear(2048, 2048) for _ in range(4)], torch.randn(32, 2048)
 module = nn.Sequential(*layers)
-optimizer = torch.optim.SGD(module.parameters(), lr=1e-3)
+parameters = list(module.parameters())
 
 
-def time_steps(is_guarded: bool) -> float:
-    """Each call wraps the same parameters anew, so that both contestants use the same memory."""
-    for variable in ("DDPD_NO_FINITE_CHECK", "DDPD_NO_REPLICA_CHECK"):
-        os.environ.pop(variable, None)
-        if not is_guarded:
-            os.environ[variable] = "1"
-    model = nn.parallel.DistributedDataParallel(module)
-    times = []
-    for _ in range(9):
-        began = time.perf_counter()
-        optimizer.zero_grad()
-        model(inputs).square().mean().backward()
-        optimizer.step()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times[2:])
+def reduction(is_guarded: bool) -> Work:
+    flat = nn.Linear(sum(map(torch.numel, parameters)), 1, bias=False)
+    return hook_alone(wrap(flat, is_guarded))
 
 
-times: dict[str, list[float]] = {"peer": [], "ours": [], "checksums": []}
-for number in range(int(sys.argv[2])):
-    for name in ("peer", "ours")[:: -1 if number % 2 else 1]:
-        times[name].append(time_steps(is_guarded=name == "ours"))
-    began = time.perf_counter()
-    checksums_of(list(module.parameters()))
-    times["checksums"].append(time.perf_counter() - began)
+def tiny_step(is_guarded: bool) -> Work:
+    """It has as many parameters as the real model, and so as much bookkeeping."""
+    tiny = nn.Sequential(*(nn.Linear(2, 2, bias=False) for _ in parameters))
+    return step_of(wrap(tiny, is_guarded), torch.randn(2, 2))
+
+
+whole = step_of(wrap(module, is_guarded=False), batch)
+result = {
+    "step": [seconds_for(whole) for _ in range(25)][5:],
+    "checksums": [seconds_for(lambda: checksums_of(parameters)) for _ in range(9)],
+    "reduction": extra_seconds(reduction, 30),
+    "bookkeeping": extra_seconds(tiny_step, 50),
+}
 if dist.get_rank() == 0:
-    print("result", json.dumps(times))
+    print("result", json.dumps(result))
 dist.destroy_process_group()

@@ -13,7 +13,6 @@ namespace {
 // Multiplies, as plain DDP does: a division would differ in the last bit. Where ATen would also use
 // only one thread, our kernel gives the same bits and saves ATen's dispatch, about 2 µs.
 void scale_in_place(const at::Tensor& tensor, double scale, const Inspect& inspect) {
-  constexpr size_t kFitsCache = 8192;  // values
   constexpr int64_t kLargestForOneThread = 32768;
   if (scale == 1 || !tensor.is_cpu() || tensor.is_sparse() || tensor.scalar_type() != at::kFloat ||
       (tensor.numel() > kLargestForOneThread && at::get_num_threads() > 1)) {
@@ -22,12 +21,9 @@ void scale_in_place(const at::Tensor& tensor, double scale, const Inspect& inspe
     return;
   }
   const HostBuffer values(tensor);
-  for (size_t first = 0; first < values.count; first += kFitsCache) {
-    const size_t count = std::min(kFitsCache, values.count - first);
-    float* piece = static_cast<float*>(values.data) + first;
-    if (inspect) inspect(first, count);
-    kernels().convert(values.type, piece, values.type, piece, count, scale);
-  }
+  const bool is_finite =
+      kernels().convert(values.type, values.data, values.type, values.data, values.count, scale);
+  if (!is_finite && inspect) inspect(0, values.count);
 }
 
 // Moves the tensor, and so all its views, to new memory. Returns the old memory. On a device the

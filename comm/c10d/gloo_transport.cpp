@@ -6,8 +6,8 @@ namespace ddpd {
 
 void GlooTransport::do_all_reduce(DType type, void* data, size_t count, double scale, const Inspect& inspect) {
   if (count == 0) return;
-  if (inspect) inspect(0, count);
-  if (scale != 1) kernels().convert(type, data, type, data, count, scale);
+  const bool is_finite = scale != 1 && kernels().convert(type, data, type, data, count, scale);
+  if (!is_finite && inspect) inspect(0, count);
   std::vector tensors{at::from_blob(data, {static_cast<int64_t>(count)}, dtype_of(type))};
   c10d::AllreduceOptions options;
   options.timeout = timeout();

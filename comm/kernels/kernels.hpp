@@ -59,12 +59,13 @@ struct Factor {
 struct Kernels {
   const char* name;
 
-  /// out = in × scale, rounded once.
-  void (*convert)(DType to, void* out, DType from, const void* in, size_t count, double scale);
+  /// out = in × scale, rounded once. Returns whether all of `in` was finite.
+  bool (*convert)(DType to, void* out, DType from, const void* in, size_t count, double scale);
 
   /// out = the sum of one or more scaled terms, added in their order and in at least float32.
-  /// `copy`, unless null, gets the same. Either may be a term's own memory.
-  void (*sum)(DType type, void* out, void* copy, const Term* terms, size_t term_count,
+  /// `copy`, unless null, gets the same. Either may be a term's own memory. If `out` is, it returns
+  /// whether all of that term was finite, and otherwise true.
+  bool (*sum)(DType type, void* out, void* copy, const Term* terms, size_t term_count,
               size_t count);
 
   /// Applies sum() to each run of terms with the same row number, and appends that number and the

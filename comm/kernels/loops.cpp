@@ -22,25 +22,54 @@ void with_format(DType type, const Use& use) {
   }
 }
 
+// Tells whether all values that it was shown are finite. Any other value times 0 is a NaN, and a
+// NaN stays one when more bits are set. Beside a pass over memory, that takes no time.
+template <typename Math>
+class FiniteProbe {
+ public:
+  [[gnu::always_inline]] void add(Vector<Math> values) {
+    bits_ |= reinterpret_cast<Bits>(values * Math{0});
+  }
+
+  bool has_only_finite() const {
+    const auto values = reinterpret_cast<Vector<Math>>(bits_);
+    bool are_zero = true;
+    for (size_t lane = 0; lane < kLanes; ++lane) are_zero = are_zero && values[lane] == 0;
+    return are_zero;
+  }
+
+ private:
+  using Bits = Vector<std::conditional_t<sizeof(Math) == 8, uint64_t, uint32_t>>;
+  Bits bits_{};
+};
+
 template <typename To, typename From>
-void convert_as(void* out, const void* in, size_t count, double scale) {
+bool convert_as(void* out, const void* in, size_t count, double scale) {
   const auto factor = static_cast<typename From::Math>(scale);
-  for_vectors(0, count, [=](size_t at, auto lanes) {
-    const auto scaled = load<From>(in, at, lanes) * factor;
-    store<To>(out, at, lanes, __builtin_convertvector(scaled, Vector<typename To::Math>));
+  FiniteProbe<typename From::Math> probe;
+  for_vectors(0, count, [=, &probe](size_t at, auto lanes) {
+    const auto values = load<From>(in, at, lanes);
+    probe.add(values);
+    store<To>(out, at, lanes, __builtin_convertvector(values * factor, Vector<typename To::Math>));
   });
+  return probe.has_only_finite();
 }
 
-void convert(DType to, void* out, DType from, const void* in, size_t count, double scale) {
+bool convert(DType to, void* out, DType from, const void* in, size_t count, double scale) {
+  bool is_finite = true;
   with_format(to, [&]<typename To>(To) {
-    with_format(from, [&]<typename From>(From) { convert_as<To, From>(out, in, count, scale); });
+    with_format(from, [&]<typename From>(From) {
+      is_finite = convert_as<To, From>(out, in, count, scale);
+    });
   });
+  return is_finite;
 }
 
 // `Width` vectors at a time, which spreads the cost of going through the terms.
 template <typename Format, size_t Width, typename AnyTerm>
 [[gnu::always_inline]] inline void sum_at(void* out, void* copy, const AnyTerm* terms,
-                                          size_t term_count, size_t at, size_t lanes) {
+                                          size_t term_count, size_t at, size_t lanes,
+                                          FiniteProbe<typename Format::Math>* overwritten) {
   using Math = typename Format::Math;
   Vector<Math> sums[Width];
 #pragma GCC unroll 4
@@ -57,6 +86,7 @@ template <typename Format, size_t Width, typename AnyTerm>
   }
 #pragma GCC unroll 4
   for (size_t i = 0; i < Width; ++i) {
+    if (overwritten != nullptr) overwritten->add(load<Format>(out, at + (i * kLanes), lanes));
     store<Format>(out, at + (i * kLanes), lanes, sums[i]);
     if (copy != nullptr) store<Format>(copy, at + (i * kLanes), lanes, sums[i]);
   }
@@ -64,18 +94,27 @@ template <typename Format, size_t Width, typename AnyTerm>
 
 template <typename Format, typename AnyTerm>
 [[gnu::always_inline]] inline void sum_as(void* out, void* copy, const AnyTerm* terms,
-                                          size_t term_count, size_t count) {
+                                          size_t term_count, size_t count,
+                                          FiniteProbe<typename Format::Math>* overwritten) {
   size_t wide = 0;
   for (; wide + (4 * kLanes) <= count; wide += 4 * kLanes)
-    sum_at<Format, 4>(out, copy, terms, term_count, wide, kLanes);
+    sum_at<Format, 4>(out, copy, terms, term_count, wide, kLanes, overwritten);
   for_vectors(wide, count, [=](size_t at, auto lanes) {
-    sum_at<Format, 1>(out, copy, terms, term_count, at, lanes);
+    sum_at<Format, 1>(out, copy, terms, term_count, at, lanes, overwritten);
   });
 }
 
-void sum(DType type, void* out, void* copy, const Term* terms, size_t term_count, size_t count) {
-  with_format(
-      type, [=]<typename Format>(Format) { sum_as<Format>(out, copy, terms, term_count, count); });
+bool sum(DType type, void* out, void* copy, const Term* terms, size_t term_count, size_t count) {
+  bool is_in_place = false;
+  for (size_t i = 0; i < term_count; ++i) is_in_place = is_in_place || terms[i].data == out;
+  bool was_finite = true;
+  with_format(type, [&]<typename Format>(Format) {
+    if (!is_in_place) return sum_as<Format>(out, copy, terms, term_count, count, nullptr);
+    FiniteProbe<typename Format::Math> probe;
+    sum_as<Format>(out, copy, terms, term_count, count, &probe);
+    was_finite = probe.has_only_finite();
+  });
+  return was_finite;
 }
 
 void sum_rows(DType type, int64_t* numbers, void* rows, const RowTerm* terms, size_t term_count,
@@ -94,7 +133,7 @@ void sum_rows(DType type, int64_t* numbers, void* rows, const RowTerm* terms, si
           __builtin_prefetch(later + at);
       }
       *numbers++ = static_cast<int64_t>(terms[first].number);
-      sum_as<Format>(out, nullptr, terms + first, end - first, width);
+      sum_as<Format>(out, nullptr, terms + first, end - first, width, nullptr);
     }
   });
 }

@@ -74,9 +74,9 @@ void ShmTransport::do_all_reduce(DType type, void* data, size_t count, double sc
     for (size_t owner = 0; owner < size() && chunk < chunks; ++owner) {
       if (owner == rank()) continue;
       const Bytes mine = piece(chunk, owner);
-      show(mine);
-      run.convert(type, payload(rank(), 0) + (owner * piece_bytes_), type, mine.data(),
+      const bool is_finite = run.convert(type, payload(rank(), 0) + (owner * piece_bytes_), type, mine.data(),
                   mine.size() / width, scale);
+      if (!is_finite) show(mine);
     }
     pass_round(signature, false);
 
@@ -87,12 +87,12 @@ void ShmTransport::do_all_reduce(DType type, void* data, size_t count, double sc
     }
     if (chunk == chunks) break;
     const Bytes owned = piece(chunk, rank());
-    show(owned);
     for (size_t sender = 0; sender < size(); ++sender)
       terms_[sender] = {payload(sender, 1) + (rank() * piece_bytes_), 1};
     terms_[rank()] = {owned.data(), scale};
-    run.sum(type, owned.data(), payload(rank(), 0) + (rank() * piece_bytes_), terms_.data(), size(),
+    const bool was_finite = run.sum(type, owned.data(), payload(rank(), 0) + (rank() * piece_bytes_), terms_.data(), size(),
             owned.size() / width);
+    if (!was_finite) show(owned);
   }
 }
 

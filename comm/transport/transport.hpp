@@ -23,8 +23,9 @@ inline void copy_bytes(Bytes to, ConstBytes from) {
   if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
 }
 
-/// Is shown each piece of a reduction's input, just before the reduction reads it. The piece is
-/// then in the cache, so looking at it costs no further pass over memory.
+/// Is shown the pieces of a reduction in which this rank's own values may not all be finite. The
+/// kernels notice that in passing, so finite values cost no further pass over memory. A piece may
+/// already be scaled, or summed: its own bad values are then still there.
 using Inspect = std::function<void(size_t first, size_t count)>;
 
 /// Thrown when another rank has gone. protocol/peer_error.hpp looks for this message.

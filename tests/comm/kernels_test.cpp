@@ -44,6 +44,24 @@ TEST_P(EveryInstructionSet, RoundsToNearestEvenAndKeepsWhatIsNotFinite) {
   }
 }
 
+TEST_P(EveryInstructionSet, NoticesOneValueThatIsNotFiniteAtAnyPlace) {
+  constexpr size_t kCount = 83;
+  const Kernels& run = *GetParam();
+  for (const DType type : kScalars) {
+    for (size_t place = 0; place <= kCount; ++place) {
+      std::vector<float> values(kCount + 1, -60'000);  // the last is beyond what is checked
+      values[place] = std::array{INFINITY, -INFINITY, NAN}[place % 3];
+      std::vector<std::byte> own = stored_as(type, values);
+      const std::vector<std::byte> other = stored_as(type, std::vector<float>(kCount, NAN));
+      const std::array terms{Term{other.data(), 1}, Term{own.data(), 1}};
+      const bool is_finite = place == kCount;
+      ASSERT_EQ(run.all_finite(type, own.data(), kCount), is_finite);
+      ASSERT_EQ(run.convert(DType::kFloat32, values.data(), type, own.data(), kCount, 2), is_finite);
+      ASSERT_EQ(run.sum(type, own.data(), nullptr, terms.data(), terms.size(), kCount), is_finite);
+    }
+  }
+}
+
 TEST_P(EveryInstructionSet, SumsInOrderWithoutFusingAtEveryLength) {
   for (size_t count = 0; count < 150; ++count) {
     std::vector<float> a = random_floats(count, 1);

@@ -36,6 +36,22 @@ TEST(ShmTransport, SumsInRankOrderWithEachSendersScale) {
   }
 }
 
+TEST(ShmTransport, ShowsAValueThatIsNotFiniteOnlyToTheRankThatHadIt) {
+  constexpr size_t kCount = 300'000;
+  on_ranks(3, [](Transport& transport) {
+    for (size_t place = 0; place < kCount; place += 9973) {
+      std::vector<float> data(kCount, 1);
+      if (transport.rank() == 1) data[place] = NAN;
+      int shown = 0;
+      transport.all_reduce(DType::kFloat32, data.data(), kCount, 1, [&](size_t first, size_t count) {
+        EXPECT_TRUE(first <= place && place < first + count && std::isnan(data[place]));
+        ++shown;
+      });
+      ASSERT_EQ(shown, transport.rank() == 1 ? 1 : 0);
+    }
+  });
+}
+
 TEST(ShmTransport, CarriesMessagesOfUnequalLengths) {
   constexpr size_t kRanks = 3;
   const auto message = [](size_t from, size_t to) {

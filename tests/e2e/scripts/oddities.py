@@ -1,5 +1,6 @@
 """Does unusual things that work under torchrun, and must not crash or leak under ddpd."""
 
+import ctypes
 import dataclasses
 import io
 import subprocess
@@ -31,6 +32,10 @@ class Net(nn.Module):
         output.family.append(output)
         return output
 
+
+# Has malloc unmap large blocks, or its free lists would make the resident size vary by 100 MiB.
+M_MMAP_THRESHOLD = -3
+ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 20)
 
 dist.init_process_group("gloo")
 model = nn.parallel.DistributedDataParallel(Net())
