@@ -136,7 +136,8 @@ RendezvousSpec read_rendezvous(const Field& field, std::optional<int> nodes) {
 }
 
 StallSpec read_stall(const Field& field) {
-  field.allow_keys({"warn_after", "fail_after", "include_script", "fail_on_mismatch", "no_progress"});
+  field.allow_keys(
+      {"warn_after", "fail_after", "include_script", "fail_on_mismatch", "no_progress"});
   StallSpec stall;
   if (const auto warn = field["warn_after"]) stall.warn_after = duration_or_never(*warn);
   if (const auto fail = field["fail_after"]) stall.fail_after = duration_or_never(*fail);

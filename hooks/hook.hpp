@@ -36,8 +36,8 @@ class Hook {
   /// the result is usable.
   virtual FuturePtr reduce(const Bucket& bucket) = 0;
 
-  /// Whether reduce() always passes a dense bucket to Communicator::all_reduce(). The guard can then
-  /// look at the gradients during the reduction, and needs no pass of its own.
+  /// Whether reduce() always passes a dense bucket to Communicator::all_reduce(). The guard can
+  /// then look at the gradients during the reduction, and needs no pass of its own.
   virtual bool inspects_gradients() const { return false; }
 
   /// Extracts the averaged tensor from the value of that future.

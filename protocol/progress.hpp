@@ -44,8 +44,8 @@ enum StepPart : size_t {
   kGc,
   kCheckpoint,
 
-  kSamples,  // a count, and not a time
-  kBuckets,  // a count too
+  kSamples,        // a count, and not a time
+  kBuckets,        // a count too
   kBucketLatency,  // the sum over those buckets, which overlap the other parts
 
   kStepParts,

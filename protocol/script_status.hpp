@@ -48,6 +48,7 @@ struct ScriptStatus {
   std::array<char, kLineBytes> line;       // the script's file and line, on the training thread
   std::array<char, kLineBytes> exception;  // the one that this thread is handling, or has died of
   std::atomic<bool> has_other_threads;
+  std::atomic<bool> has_non_daemon_threads;  // among those
 
   RequestCounter stacks_request;
   std::array<char, kStacksBytes> stacks;  // with a form feed after each thread's

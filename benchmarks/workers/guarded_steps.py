@@ -1,4 +1,4 @@
-"""`guarded_steps.py transformer|large`: times a step, and each part of it that the guard changes."""
+"""`guarded_steps.py transformer|large`: times a step, and the parts that the guard changes."""
 
 from __future__ import annotations
 

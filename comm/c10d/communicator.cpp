@@ -68,7 +68,8 @@ FuturePtr Communicator::all_reduce(const ReduceRequest& request, TransportKind k
   if (prefers_group(request, kind)) {
     if (request.scale == 1 && !request.inspect) return all_reduce_on_group(request, tensor);
     // Not ReduceOp::AVG or PREMUL_SUM: with those, NCCL gives up reducing inside NVLink's switches.
-    return prepare_and_all_reduce(request, tensor, [&] { scale_in_place(tensor, request.scale, request.inspect); });
+    return prepare_and_all_reduce(request, tensor,
+                                  [&] { scale_in_place(tensor, request.scale, request.inspect); });
   }
   return defer(request, kind,
                [kind, tensor, values = HostBuffer(tensor), scale = request.scale,

@@ -4,7 +4,8 @@
 
 namespace ddpd {
 
-void GlooTransport::do_all_reduce(DType type, void* data, size_t count, double scale, const Inspect& inspect) {
+void GlooTransport::do_all_reduce(DType type, void* data, size_t count, double scale,
+                                  const Inspect& inspect) {
   if (count == 0) return;
   const bool is_finite = scale != 1 && kernels().convert(type, data, type, data, count, scale);
   if (!is_finite && inspect) inspect(0, count);

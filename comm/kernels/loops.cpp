@@ -255,10 +255,10 @@ bool all_finite(DType type, const void* values, size_t count) {
 namespace ddpd {
 
 extern const Kernels DDPD_TABLE;
-const Kernels DDPD_TABLE{DDPD_ISA_NAME,          DDPD_ISA::convert, DDPD_ISA::sum,
-                         DDPD_ISA::sum_rows,     DDPD_ISA::dot,     DDPD_ISA::project,
-                         DDPD_ISA::project_back, DDPD_ISA::expand,  DDPD_ISA::quantize,
-                         DDPD_ISA::dequantize, DDPD_ISA::all_finite};
+const Kernels DDPD_TABLE{DDPD_ISA_NAME,          DDPD_ISA::convert,   DDPD_ISA::sum,
+                         DDPD_ISA::sum_rows,     DDPD_ISA::dot,       DDPD_ISA::project,
+                         DDPD_ISA::project_back, DDPD_ISA::expand,    DDPD_ISA::quantize,
+                         DDPD_ISA::dequantize,   DDPD_ISA::all_finite};
 
 }  // namespace ddpd
 // NOLINTEND(modernize-avoid-c-arrays)

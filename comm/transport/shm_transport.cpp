@@ -52,7 +52,8 @@ ShmTransport::ShmTransport(std::shared_ptr<SharedMemory> memory, size_t rank, si
 // rank's slot holds its scaled pieces of chunk c for the other owners, and in its own place the
 // finished sum of its piece of chunk c - 1. Only the owner adds, in rank order, so all ranks end
 // with the same bits.
-void ShmTransport::do_all_reduce(DType type, void* data, size_t count, double scale, const Inspect& inspect) {
+void ShmTransport::do_all_reduce(DType type, void* data, size_t count, double scale,
+                                 const Inspect& inspect) {
   const Kernels& run = kernels();
   const size_t width = size_of(type);
   const Bytes all(static_cast<std::byte*>(data), count * width);
@@ -74,8 +75,8 @@ void ShmTransport::do_all_reduce(DType type, void* data, size_t count, double sc
     for (size_t owner = 0; owner < size() && chunk < chunks; ++owner) {
       if (owner == rank()) continue;
       const Bytes mine = piece(chunk, owner);
-      const bool is_finite = run.convert(type, payload(rank(), 0) + (owner * piece_bytes_), type, mine.data(),
-                  mine.size() / width, scale);
+      const bool is_finite = run.convert(type, payload(rank(), 0) + (owner * piece_bytes_), type,
+                                         mine.data(), mine.size() / width, scale);
       if (!is_finite) show(mine);
     }
     pass_round(signature, false);
@@ -90,8 +91,9 @@ void ShmTransport::do_all_reduce(DType type, void* data, size_t count, double sc
     for (size_t sender = 0; sender < size(); ++sender)
       terms_[sender] = {payload(sender, 1) + (rank() * piece_bytes_), 1};
     terms_[rank()] = {owned.data(), scale};
-    const bool was_finite = run.sum(type, owned.data(), payload(rank(), 0) + (rank() * piece_bytes_), terms_.data(), size(),
-            owned.size() / width);
+    const bool was_finite =
+        run.sum(type, owned.data(), payload(rank(), 0) + (rank() * piece_bytes_), terms_.data(),
+                size(), owned.size() / width);
     if (!was_finite) show(owned);
   }
 }

@@ -40,7 +40,7 @@ struct Diagnosis {
 
   Timing clock = Timing::kHost;  // under kLaunches there is no verdict
   uint64_t steps = 0;
-  bool is_split_by_step = true;  // or else by blocks of steps, which hides ranks that take turns
+  bool is_split_by_step = true;    // or else by blocks of steps, which hides ranks that take turns
   Breakdown overall;               // the mean over ranks
   std::map<int, Breakdown> ranks;  // only ranks that have made steps
   // The same without the extremes, such as one checkpoint. Only for ranks with kMinSteps.
@@ -51,10 +51,11 @@ struct Diagnosis {
   std::map<int, int> stages;  // of a pipeline's ranks, which are compared only within a stage
   bool could_compare = false;
   std::vector<Straggler> stragglers;  // the worst first, each as in its costliest episode
-  // The seconds per step that even the slowest rank waits for others, since ranks are late by turns.
+  // The seconds per step that even the slowest rank waits for others, since ranks are late by
+  // turns.
   double late_by_turns = 0;
-  double gradient_bytes = 0;  // in a step of one rank
-  double bytes_per_second = 0;        // the highest of any rank; 0 if unknown
+  double gradient_bytes = 0;    // in a step of one rank
+  double bytes_per_second = 0;  // the highest of any rank; 0 if unknown
 };
 
 /// Describes the diagnosis in a few sentences.

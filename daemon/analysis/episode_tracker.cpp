@@ -185,7 +185,8 @@ void EpisodeTracker::extend_episode(Rank& rank) {
   for (size_t i = 0; i < excesses.size(); ++i) {
     sum += excesses[i] - (slow.excess / 2);
     // A block that is much slower still may be the first of another episode.
-    if (sum > best_sum && excesses[i] < slow.excess + spread) std::tie(count, best_sum) = std::pair(i + 1, sum);
+    if (sum > best_sum && excesses[i] < slow.excess + spread)
+      std::tie(count, best_sum) = std::pair(i + 1, sum);
   }
 
   if (count == 0) return;

@@ -45,6 +45,8 @@ void GuardJudge::add(const GuardReport& report, Time now, uint64_t steps) {
       model.suspicions.try_emplace(kind, Suspicion{report, {}, now, steps}).first->second;
   if (report.step < suspicion.first.step) suspicion = {report, {}, suspicion.since, steps};
   if (report.step == suspicion.first.step) suspicion.ranks.insert(report.rank);
+  if (report.checksums.empty() || report.checksums != suspicion.first.checksums)
+    suspicion.is_confirmed = true;
 }
 
 std::vector<Finding> GuardJudge::take(Time now, uint64_t steps, bool flushes) {
@@ -65,9 +67,10 @@ std::vector<Finding> GuardJudge::take(Time now, uint64_t steps, bool flushes) {
     }
 
     for (const auto& [kind, suspicion] : model.suspicions) {
-      const bool has_stepped = kind == Finding::kUnreduced || steps >= suspicion.steps + kStepsToWait;
+      const bool has_stepped =
+          kind == Finding::kUnreduced || steps >= suspicion.steps + kStepsToWait;
       const bool is_due = flushes || now >= suspicion.since + (has_stepped ? kMinWait : kMaxWait);
-      if (is_due && model.found.insert(kind).second)
+      if (is_due && suspicion.is_confirmed && model.found.insert(kind).second)
         findings.push_back(finding_of(model, kind, suspicion));
     }
   }
@@ -76,12 +79,13 @@ std::vector<Finding> GuardJudge::take(Time now, uint64_t steps, bool flushes) {
 
 Finding GuardJudge::finding_of(const Model& model, Finding::Kind kind, const Suspicion& suspicion) {
   const GuardReport& first = suspicion.first;
-  Finding finding{.kind = kind,
-                  .ranks = {suspicion.ranks.begin(), suspicion.ranks.end()},
-                  .singles_out_ranks = suspicion.ranks.size() < std::max<size_t>(model.group_size, 2),
-                  .step = first.step,
-                  .model = model.label,
-                  .parameter = first.parameter};
+  Finding finding{
+      .kind = kind,
+      .ranks = {suspicion.ranks.begin(), suspicion.ranks.end()},
+      .singles_out_ranks = suspicion.ranks.size() < std::max<size_t>(model.group_size, 2),
+      .step = first.step,
+      .model = model.label,
+      .parameter = first.parameter};
   if (kind == Finding::kUnreduced) {
     finding.detail = fmt::format(
         "an optimizer has stepped model {} {} times in a row on {}, but DDP has not reduced its "
@@ -127,7 +131,8 @@ Finding GuardJudge::finding_of(const Model& model, uint64_t step, const Comparis
       model.equal_at ? fmt::format("They were equal before step {}. ", *model.equal_at) : "",
       finding.singles_out_ranks
           ? fmt::format("{} ranks agree, but not {}", agreeing, ranks)
-          : fmt::format("There is no majority among {}, so ddpd cannot tell which is wrong", ranks));
+          : fmt::format("There is no majority among {}, so ddpd cannot tell which is wrong",
+                        ranks));
   return finding;
 }
 

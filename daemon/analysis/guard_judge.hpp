@@ -42,6 +42,7 @@ class GuardJudge {
     std::set<int> ranks;
     Time since;
     uint64_t steps = 0;
+    bool is_confirmed = false;  // a report with checksums is only if another has different ones
   };
 
   struct Comparison {

@@ -49,7 +49,8 @@ std::string MergedStacks::text() const {
   std::string text;
   for (const ThreadStack& thread : sorted) {
     text += (text.empty() ? "" : "\n") + ranges_of(thread.ranks) + ": ";
-    for (const std::string& line : split(trimmed(thread.text), '\n')) text += printable(line) + "\n";
+    for (const std::string& line : split(trimmed(thread.text), '\n'))
+      text += printable(line) + "\n";
   }
   if (silent_ranks.empty()) return text;
   return fmt::format(

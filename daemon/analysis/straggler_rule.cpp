@@ -71,7 +71,8 @@ Straggler::Cause main_cause(Blocks own, Blocks typical) {
       });
   using enum Straggler::Cause;
   if (slowest != kRestPhase) return slowest == kForwardPhase ? kForward : kBackward;
-  return std::ranges::max({kOther, kData, kOptimizer, kGc}, {}, [&](Straggler::Cause part) { return excess_from(part, own, typical); });
+  return std::ranges::max({kOther, kData, kOptimizer, kGc}, {},
+                          [&](Straggler::Cause part) { return excess_from(part, own, typical); });
 }
 
 }  // namespace
@@ -101,7 +102,8 @@ Straggler compare_ranks(int rank, Blocks own, Blocks typical, bool is_on_device,
   // With a device, the typical rank's own times leave out what its host needs to launch the work.
   double usual = is_on_device ? usual_busy_time(own) - excess : usual_busy_time(typical);
   if (by_forward_alone)
-    usual = winsorized_mean(own, [](const Steps& one) { return one.mean(region::kForward); }) - excess;
+    usual =
+        winsorized_mean(own, [](const Steps& one) { return one.mean(region::kForward); }) - excess;
   return {.rank = rank,
           .cause = by_forward_alone ? Straggler::kForward : main_cause(own, typical),
           .excess = excess,

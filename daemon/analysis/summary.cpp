@@ -126,13 +126,13 @@ std::string describe_hook(const RunRecord& run, const Diagnosis& diagnosis) {
         rounded_bytes(diagnosis.gradient_bytes), 100 * gain);
   // The time in flight includes the wait for a late rank, unless one rank is always the last.
   const bool knows_bandwidth = diagnosis.bytes_per_second > 0 && !are_late_by_turns(diagnosis);
-  return fmt::format(
-      "{}A faster hook would save at most {:.0f}% of a step{}.",
-      knows_bandwidth ? "The hook achieves " + rounded_bytes(diagnosis.bytes_per_second) + "/s. "
-                      : "",
-      100 * gain,
-      gain < kWorthComparing ? ", so another is unlikely to help"
-                             : "; `ddpd compare` tries other hooks");
+  return fmt::format("{}A faster hook would save at most {:.0f}% of a step{}.",
+                     knows_bandwidth
+                         ? "The hook achieves " + rounded_bytes(diagnosis.bytes_per_second) + "/s. "
+                         : "",
+                     100 * gain,
+                     gain < kWorthComparing ? ", so another is unlikely to help"
+                                            : "; `ddpd compare` tries other hooks");
 }
 
 std::string describe_straggler(const RunRecord& run, const Diagnosis& diagnosis,
@@ -144,8 +144,10 @@ std::string describe_straggler(const RunRecord& run, const Diagnosis& diagnosis,
                        [&](const Episode& one) { return one.straggler.rank == slow.rank; });
   double lost = 0;
   double slow_steps = 0;
+  bool has_one_cause = true;
   for (const Episode& episode : episodes) {
     lost += episode.seconds_lost;
+    has_one_cause = has_one_cause && episode.straggler.cause == slow.cause;
     slow_steps += static_cast<double>(episode.last_step - episode.first_step) + 1;
   }
   const std::string rank = std::to_string(slow.rank);
@@ -153,7 +155,7 @@ std::string describe_straggler(const RunRecord& run, const Diagnosis& diagnosis,
       "Rank " + rank + (run.hosts.contains(rank) ? " on " + printable(run.hosts.at(rank)) : "");
   const bool is_in_pipeline = diagnosis.stages.contains(slow.rank);
   if (episodes.empty() ||
-      (episodes.size() == 1 && slow_steps >= kNearlyAll * static_cast<double>(diagnosis.steps)))
+      (has_one_cause && slow_steps >= kNearlyAll * static_cast<double>(diagnosis.steps)))
     return fmt::format("{} is slow: {}.{}", who,
                        describe_excess(slow, /*is_past=*/false, is_in_pipeline),
                        episodes.empty() ? "" : " That has cost " + rounded_seconds(lost) + ".");
@@ -191,7 +193,8 @@ void describe_stragglers(const RunRecord& run, const Diagnosis& diagnosis,
                            ? "No rank is slower than the others."
                            : "No rank is slower than the others of its stage.");
   } else {
-    lines.emplace_back(diagnosis.stages.empty() || diagnosis.steps < Diagnosis::kMinSteps || share_a_stage(diagnosis)
+    lines.emplace_back(diagnosis.stages.empty() || diagnosis.steps < Diagnosis::kMinSteps ||
+                               share_a_stage(diagnosis)
                            ? "There are too few steps to compare the ranks."
                            : "No two ranks run the same stage, so ddpd cannot tell a slow rank "
                              "from a large stage.");
@@ -212,6 +215,7 @@ std::string describe_excess(const Straggler& slow, bool is_past, bool is_in_pipe
 
 std::vector<std::string> summarize(const RunRecord& run, const Diagnosis& diagnosis) {
   std::vector<std::string> lines;
+  lines.reserve(run.findings.size());
   for (const Finding& finding : run.findings) {
     lines.push_back(
         fmt::format("The guard has found that {}{}.",

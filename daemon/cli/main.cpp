@@ -220,7 +220,7 @@ class CommandLine {
     logs->add_option("--rank", ranks_, "Only this rank; may be repeated")->allow_extra_args(false);
 
     with_job(add("stacks", "Prints every rank's stacks now, with equal ones merged",
- [this] { return cli::stacks(target_); }));
+                 [this] { return cli::stacks(target_); }));
     with_job(add("stop", "Stops a job, and waits for its end", [this] {
       return cli::stop(target_, kills_);
     }))->add_flag("--kill", kills_, "With no stop_grace");

@@ -112,7 +112,8 @@ int switch_hook(const Target& target, const std::string& hook, const std::string
 
 int stacks(const Target& target) {
   const auto [daemon, job] = control::find_job(target.socket, target.job);
-  return print_message(daemon.ask({{"command", "stacks"}, {"job", job.at("name")}}, kRequestTimeout));
+  return print_message(
+      daemon.ask({{"command", "stacks"}, {"job", job.at("name")}}, kRequestTimeout));
 }
 
 int reload(const Target& target) {

@@ -65,16 +65,18 @@ Json means_of(const Json& rank) {
 
 std::string verdict_on(const std::string& rank, const Json& job) {
   std::vector<std::string> parts;
+  if (std::ranges::count(job.value("waited_for", std::vector<std::string>()), rank) > 0)
+    parts.emplace_back("STUCK");
   for (const Json& episode : job.value("episodes", Json::array())) {
     if (episode.at("rank").dump() == rank)
-      parts.push_back(fmt::format("SLOW: {} {:+.0f}% since step {}",
-                                  episode.at("cause").get<std::string>(),
-                                  100 * episode.at("ratio").get<double>(),
-                                  episode.at("first_step").dump()));
+      parts.push_back(
+          fmt::format("SLOW: {} {:+.0f}% since step {}", episode.at("cause").get<std::string>(),
+                      100 * episode.at("ratio").get<double>(), episode.at("first_step").dump()));
   }
   for (const Json& finding : job.value("findings", Json::array())) {
     if (finding.at("certain") == true &&
-        std::ranges::any_of(finding.at("ranks"), [&](const Json& one) { return one.dump() == rank; }))
+        std::ranges::any_of(finding.at("ranks"),
+                            [&](const Json& one) { return one.dump() == rank; }))
       parts.push_back(finding.at("kind"));
   }
   return printable(join_truncated(parts));
@@ -93,9 +95,9 @@ Row rank_row(const Json& rank, const Json& job) {
           shown("step"),
           shown("hook_latency"),
           shown("wait"),
-          progress.is_null() ? "never"
-                             : fmt::format("{:.0f} s ago",
-                                           std::max(0.0, unix_seconds() - progress.get<double>())),
+          progress.is_null()
+              ? "never"
+              : fmt::format("{:.0f} s ago", std::max(0.0, unix_seconds() - progress.get<double>())),
           printable(rank.value("host", "")),
           verdict_on(label, job)};
 }
@@ -112,7 +114,8 @@ std::string ranks_tables(const Jobs& jobs) {
     if (const int silent = job.value("silent_nodes", 0); silent > 0)
       text += fmt::format("  No answer from {} of the job's nodes.\n", silent);
     for (const Json& finding : job.value("findings", Json::array()))
-      text += "  The guard has found that " + printable(finding.at("detail").get<std::string>()) + ".\n";
+      text += "  The guard has found that " + printable(finding.at("detail").get<std::string>()) +
+              ".\n";
   }
   return text;
 }

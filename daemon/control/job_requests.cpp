@@ -66,6 +66,8 @@ Json live_status(Job& job, bool with_ranks) {
   const std::vector<Episode> episodes = job.verdicts().ongoing_episodes();
   Json& stragglers = status["stragglers"] = Json::array();
   for (const Episode& episode : episodes) stragglers.push_back(episode.straggler.rank);
+  Json& culprits = status["waited_for"] = Json::array();
+  for (const ProcessId& culprit : job.verdicts().stall().culprits) culprits.push_back(culprit.label());
   status["episodes"] = list_as_json(episodes);
   status["findings"] = list_as_json(run.findings);
   if (with_ranks) status["ranks"] = ranks_as_json(job.queries().own_ranks());
@@ -73,32 +75,41 @@ Json live_status(Job& job, bool with_ranks) {
 }
 
 void send_status(const Json& status, const std::map<size_t, Job*>& jobs, const Reply& reply) {
-  // The reply goes out when the last query has released this.
-  const std::shared_ptr<Json> shared(new Json(status), [reply](const Json* whole) {
-    reply.send(*whole);
-    delete whole;
-  });
+  struct Draft {
+    Json status;
+    size_t open_parts = 1;
+  };
+  const auto draft = std::make_shared<Draft>(Draft{status});
+  const auto end_part = [draft, reply] {
+    if (--draft->open_parts == 0) reply.send(draft->status);
+  };
   for (const auto& [index, job] : jobs) {
-    if (!status.at("jobs").at(index).contains("ranks") || job->ranks().nodes == 1) continue;
+    const int nodes = job->ranks().nodes;
+    if (!status.at("jobs").at(index).contains("ranks") || nodes == 1) continue;
+    ++draft->open_parts;
     job->queries().ask(message::Query::Kind::kRanks,
-                       [shared, index](const message::Answer& merged, int silent_nodes) {
-                         Json& own = shared->at("jobs").at(index);
-                         const bool has_none = silent_nodes == own.at("nodes");
-                         if (!has_none) own["ranks"] = ranks_as_json(merged.ranks);
-                         own["silent_nodes"] = silent_nodes - (has_none ? 1 : 0);
+                       [=](const message::Answer& merged, int silent_nodes) {
+                         Json& own = draft->status.at("jobs").at(index);
+                         // Without the Coordinator, this node's own ranks stay.
+                         if (silent_nodes < nodes) own["ranks"] = ranks_as_json(merged.ranks);
+                         own["silent_nodes"] = std::min(silent_nodes, nodes - 1);
+                         end_part();
                        });
   }
+  end_part();
 }
 
 void stacks(Job& job, const Reply& reply) {
-  job.queries().ask(message::Query::Kind::kStacks, [reply](const message::Answer& merged,
-                                                           int silent_nodes) {
-    std::string text = merged.stacks.text();
-    if (silent_nodes > 0) text += fmt::format("No answer from {} of the job's nodes.\n", silent_nodes);
-    if (merged.stacks.threads.empty())
-      return reply.refuse(text.empty() ? "no rank of the job is running" : std::string(trimmed(text)));
-    reply.send({{"message", trimmed(text)}});
-  });
+  job.queries().ask(
+      message::Query::Kind::kStacks, [reply](const message::Answer& merged, int silent_nodes) {
+        std::string text = merged.stacks.text();
+        if (silent_nodes > 0)
+          text += fmt::format("No answer from {} of the job's nodes.\n", silent_nodes);
+        if (merged.stacks.threads.empty())
+          return reply.refuse(text.empty() ? "no rank of the job is running"
+                                           : std::string(trimmed(text)));
+        reply.send({{"message", trimmed(text)}});
+      });
 }
 
 Json status_reply(std::string_view kind, const Address& metrics, const Json& jobs) {

@@ -12,8 +12,8 @@ Json live_status(Job& job, bool with_ranks);
 /// The reply to `status`. `kind` is "run" or "serve".
 Json status_reply(std::string_view kind, const Address& metrics, const Json& jobs);
 
-/// Sends that reply, once the other nodes have added their ranks. `jobs` are the live ones, by their
-/// index in the reply.
+/// Sends that reply, once the other nodes have added their ranks. `jobs` are the live ones, by
+/// their index in the reply.
 void send_status(const Json& status, const std::map<size_t, Job*>& jobs, const Reply& reply);
 
 /// Replies with the merged stacks of all the job's ranks.

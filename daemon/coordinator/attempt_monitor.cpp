@@ -103,8 +103,11 @@ void AttemptMonitor::analyze(Time now, bool is_over) {
 
 RootCause AttemptMonitor::cause_at(const ProcessId& process, RootCause::Kind kind,
                                    std::string detail) const {
-  RootCause cause{
-      .kind = kind, .id = process, .attempt = attempt_, .exit_code = 1, .detail = std::move(detail)};
+  RootCause cause{.kind = kind,
+                  .id = process,
+                  .attempt = attempt_,
+                  .exit_code = 1,
+                  .detail = std::move(detail)};
   if (const auto place = places_.find(process.label()); place != places_.end())
     std::tie(cause.node, cause.host) = place->second;
   return cause;
@@ -119,7 +122,8 @@ RootCause AttemptMonitor::cause_of(const Stall& stall) const {
 // At a collective's timeout, NCCL's watchdog aborts the ranks that wait, and Gloo raises in them.
 void AttemptMonitor::correct(RootCause& cause) const {
   const bool has_aborted = cause.exit_code == 128 + SIGABRT;
-  if (cause.kind != RootCause::Kind::kProcess || (cause.exit_code != 1 && !has_aborted && cause.is_certain))
+  if (cause.kind != RootCause::Kind::kProcess ||
+      (cause.exit_code != 1 && !has_aborted && cause.is_certain))
     return;
   const auto blame = [&](const Stall& stall, const char* how) {
     const RootCause victim = std::exchange(cause, cause_of(stall));

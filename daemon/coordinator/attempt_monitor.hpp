@@ -51,7 +51,7 @@ class AttemptMonitor {
   const JobSpec& job_;
   NodeTable& nodes_;
   int attempt_;
-  std::map<int, NodeStatus> statuses_;  // by node
+  std::map<int, NodeStatus> statuses_;                         // by node
   std::map<std::string, std::pair<int, std::string>> places_;  // node and host, by `rank` label
   StallDetector stall_detector_;
   Time check_stall_at_ = Time::max();

@@ -44,14 +44,17 @@ void from_json(const Wire& in, StepPosition& at) {
 
 DDPD_FIELDS(ProcessId, is_server, index)
 DDPD_FIELDS(GroupPosition, rank, size, sequence, launched, signatures)
-DDPD_FIELDS(ScriptSample, state, peer_error, is_rank, line, exception, has_other_threads, has_uncounted_collectives, communicates_in_background, has_open_sends, has_open_receives)
+DDPD_FIELDS(ScriptSample, state, peer_error, is_rank, line, exception, has_other_threads,
+            has_uncounted_collectives, may_communicate_in_background, has_open_sends,
+            has_open_receives)
 DDPD_FIELDS(Awaited, op, group, group_label, sequence, peer)
 DDPD_FIELDS(RankStatus, id, state, waits_in, model, is_presumed, waited, positions, collective,
             groups, script, idle, exiting)
 DDPD_FIELDS(Steps, count, ns)
 DDPD_FIELDS(ThreadStack, text, ranks)
 DDPD_FIELDS(MergedStacks, threads, silent_ranks)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GuardReport, kind, rank, model, group, group_size, step, parameter, count, checksums, names)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GuardReport, kind, rank, model, group, group_size,
+                                                step, parameter, count, checksums, names)
 DDPD_FIELDS(Stall, kind, culprits, blamed, is_in_ddp, is_in_step, counts, waited, text)
 DDPD_FIELDS(StallEvent, kind, stall)
 DDPD_FIELDS(RankAssignment, node, nodes, first_rank, world_size, first_role_rank, role_size, counts)
@@ -73,7 +76,8 @@ DDPD_FIELDS(IdleRanks, ranks, is_all)
 DDPD_FIELDS(RankSteps, rank, stage, clock, has_ddp, first, steps)
 DDPD_FIELDS(StepReport, ranks)
 DDPD_FIELDS(Query, kind, id, asker)
-DDPD_FIELDS(RankSummary, rank, host, up, steps, step_ns, buckets, hook_ns, wait_ns, progress_unix_ns, recent)
+DDPD_FIELDS(RankSummary, rank, host, up, steps, step_ns, buckets, hook_ns, wait_ns,
+            progress_unix_ns, recent)
 DDPD_FIELDS(Answer, query, ranks, stacks)
 DDPD_FIELDS(ShortestWaits, steps)
 DDPD_FIELDS(SwitchRequest, hook, timeout)

@@ -98,7 +98,7 @@ class Coordinator {
   Time run_started_at_;
   AttemptState attempt_;
   std::unique_ptr<AttemptMonitor> monitor_;  // from the first attempt on
-  bool has_started_attempt_ = false;  // under this Coordinator, and not only an earlier one
+  bool has_started_attempt_ = false;         // under this Coordinator, and not only an earlier one
   bool can_restart_ = true;
   int stop_signal_ = 0;
   std::string rejected_inbox_;  // of a node whose Hello has ended the job, until it leaves

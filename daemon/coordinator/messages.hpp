@@ -76,7 +76,7 @@ struct AttemptDone {
   bool blames_switch = false;  // the cause is an error of a hook that came in by a live switch
   std::vector<int> succeeded;  // the ranks that exited with code 0 on their own
   bool can_restart = true;
-  uint64_t steps = 0;  // of the whole run
+  uint64_t steps = 0;             // of the whole run
   std::vector<RankStatus> ranks;  // as they were when they ended
 };
 
@@ -207,10 +207,12 @@ struct JobEnd {
 };
 
 // Hello and Rejection stay first, so that other protocol versions can be told of the mismatch.
-using ToCoordinator = std::variant<Hello, Heartbeat, Leave, Stop, AttemptFailing, AttemptDone,
-                                   IdleRanks, SwitchRequest, Vote, HookCommitted, StepReport, GuardReport, Query, Answer>;
+using ToCoordinator =
+    std::variant<Hello, Heartbeat, Leave, Stop, AttemptFailing, AttemptDone, IdleRanks,
+                 SwitchRequest, Vote, HookCommitted, StepReport, GuardReport, Query, Answer>;
 using ToNode = std::variant<Rejection, Heartbeat, Welcome, Eviction, StartAttempt, AbortAttempt,
-                            Stop, StallEvent, Proposal, Decision, Restart, JobEnd, Episode, Finding, ShortestWaits, Query, Answer>;
+                            Stop, StallEvent, Proposal, Decision, Restart, JobEnd, Episode, Finding,
+                            ShortestWaits, Query, Answer>;
 
 template <typename Body>
 struct Envelope {

@@ -45,7 +45,7 @@ std::optional<Conflict> first_conflict_in(uint64_t group, const RankStatuses& me
   uint64_t last = 0;
   for (const RankStatus* one : members) last = std::max(last, one->groups.at(group).launched);
   for (uint64_t age = std::min(last, 2 * region::kKeptSignatures); age-- > 0;) {
-    const Conflict conflict{group, last - age, members};
+    Conflict conflict{group, last - age, members};
     if (conflict.number < earliest) continue;
     region::Signature seen;
     for (const RankStatus* one : members) {
@@ -114,10 +114,10 @@ std::string describe_collective(const RankStatus& rank) {
   if (awaited.op == Op::kNone || rank.waits_in == Source::kGradients) return describe_wait(rank);
   const std::string group = printable(awaited.group_label);
   if (!region::is_point_to_point(awaited.op))
-    return fmt::format("{} (collective {} of group {})",
-                       rank.waits_in == Source::kBuffers ? describe_wait(rank)
-                                                         : region::name_of(awaited.op),
-                       awaited.sequence, group);
+    return fmt::format(
+        "{} (collective {} of group {})",
+        rank.waits_in == Source::kBuffers ? describe_wait(rank) : region::name_of(awaited.op),
+        awaited.sequence, group);
   return fmt::format("{} (with {} of group {})", region::name_of(awaited.op),
                      awaited.peer < 0 ? "any rank" : fmt::format("rank {}", awaited.peer), group);
 }
@@ -138,9 +138,8 @@ RankStatuses minority_of(const RankStatuses& ranks, const GroupMembers& groups,
                          const std::function<std::string(const RankStatus&)>& side_of) {
   std::map<std::string, size_t> sizes;
   for (const RankStatus* one : ranks) ++sizes[side_of(*one)];
-  const std::string usual = std::ranges::max_element(sizes, {}, [](const auto& side) {
-                              return side.second;
-                            })->first;
+  const std::string usual =
+      std::ranges::max_element(sizes, {}, [](const auto& side) { return side.second; })->first;
   const auto is_usual = [&](const RankStatus& one) { return side_of(one) == usual; };
   const auto is_majority_of = [&](const RankStatuses& some) {
     return 2 * those_with(some, is_usual).size() > some.size();
@@ -223,12 +222,15 @@ Stall mismatch_among(const RankStatuses& all, const GroupMembers& groups,
   }
   // The list of the ranks' waits says the same, if they wait in different kinds of collective.
   const auto op_of = [](const RankStatus* one) { return one->collective.op; };
-  const bool is_plain = knows_waits && conflict && std::ranges::all_of(ranks, [&](const RankStatus* one) {
-    return one->collective.sequence == conflict->number;
-  }) && std::ranges::adjacent_find(ranks, std::not_equal_to(), op_of) != ranks.end();
+  const bool is_plain =
+      knows_waits && conflict &&
+      std::ranges::all_of(
+          ranks,
+          [&](const RankStatus* one) { return one->collective.sequence == conflict->number; }) &&
+      std::ranges::adjacent_find(ranks, std::not_equal_to(), op_of) != ranks.end();
   if (conflict && !is_plain)
     stall.text += fmt::format(". Collective {} of their group is {}", conflict->number,
-                              describe_groups(ranks, [&](const RankStatus& one) {
+                              describe_groups(ranks, " on ", [&](const RankStatus& one) {
                                 return describe_signature(conflict->signature_of(one));
                               }));
   return stall;
@@ -247,14 +249,15 @@ RankStatuses workers_among(std::span<const RankStatus> statuses) {
 std::optional<Stall> find_mismatch(std::span<const RankStatus> statuses, Duration threshold) {
   const RankStatuses all = workers_among(statuses);
   if (all.size() < 2 || std::ranges::any_of(all, [threshold](const RankStatus* one) {
-        return !one->is_waiting() || one->is_presumed || one->waited < threshold || one->script.has_uncounted_collectives;
+        return !one->is_waiting() || one->is_presumed || one->waited < threshold ||
+               one->script.has_uncounted_collectives;
       }))
     return std::nullopt;
 
   const GroupMembers groups = members_in(all);
   const std::optional<Conflict> conflict = unfinished_conflict(groups);
   const auto cannot_go_on = [&](const RankStatus* one) {
-    return !one->script.communicates_in_background && is_blocked(*one, all, groups);
+    return !one->script.may_communicate_in_background && is_blocked(*one, all, groups);
   };
   if (!conflict && !std::ranges::all_of(all, cannot_go_on)) return std::nullopt;
 
@@ -264,7 +267,7 @@ std::optional<Stall> find_mismatch(std::span<const RankStatus> statuses, Duratio
     stall.is_in_ddp = stall.is_in_ddp || one->model != 0;
     if (std::ranges::count(stall.culprits, one->id) == 0) stall.waiters.push_back(one->id);
   }
-  stall.text += ". Waiting in " + describe_groups(all, describe_collective) + describe_scripts(all);
+  stall.text += ". Waiting " + describe_groups(all, " on ", [](const RankStatus& one) { return "in " + describe_collective(one); }) + describe_scripts(all);
   return stall;
 }
 

@@ -17,7 +17,8 @@ void RankProgressTracker::update(const std::optional<ProgressSample>& sample,
   }
   count(silent_, sample->beats != 0 && sample->beats == last_.beats);
   status_.script = sample->script;
-  const bool is_initializing = status_.is_initializing() && sample->wait.source == region::Source::kNone;
+  const bool is_initializing =
+      status_.is_initializing() && sample->wait.source == region::Source::kNone;
   count(status_.waited, is_initializing ? last_.script.state == sample->script.state
                                         : sample->wait.source != region::Source::kNone &&
                                               sample->wait == last_.wait);

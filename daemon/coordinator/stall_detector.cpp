@@ -65,7 +65,8 @@ std::optional<StallDetector::Verdict> StallDetector::judge(std::span<const RankS
   if (!idle) return stall ? std::optional(Verdict{*stall, is_fatal}) : std::nullopt;
   // If ranks wait, what they wait for says more than that there are no steps.
   if (!stall) stall = find_stall(statuses, threshold_of(spec_.no_progress) / 2);
-  Verdict verdict{stall.value_or(*idle), is_fatal || has_reached(*idle, spec_.no_progress.fail_after)};
+  Verdict verdict{stall.value_or(*idle),
+                  is_fatal || has_reached(*idle, spec_.no_progress.fail_after)};
   verdict.stall.counts = verdict.stall.counts || verdict.is_fatal;
   return verdict;
 }
@@ -78,8 +79,8 @@ void StallDetector::remember(std::span<const RankStatus> statuses,
     if (!latest_ || !is_waiter(*latest_, one.id)) continue;
     has_waiter_failed = has_waiter_failed || one.state != RankStatus::State::kRunning ||
                         one.script.peer_error != PeerError::kNone;
-    has_timed_out_ = has_timed_out_ || (one.script.peer_error == PeerError::kTimeout &&
-                                        !latest_->culprits.empty());
+    has_timed_out_ = has_timed_out_ ||
+                     (one.script.peer_error == PeerError::kTimeout && !latest_->culprits.empty());
   }
   if (has_waiter_failed) return;
   has_timed_out_ = false;

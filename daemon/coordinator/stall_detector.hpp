@@ -19,8 +19,8 @@ class StallDetector {
                                    Time now);
 
   /// Returns the stall in which `rank` was waiting for a culprit when a waiting rank failed, if
-  /// that stall was announced or has ended in a timeout. A timeout ends the ranks that wait, and not
-  /// the culprit.
+  /// that stall was announced or has ended in a timeout. A timeout ends the ranks that wait, and
+  /// not the culprit.
   const Stall* stall_that_held(const ProcessId& rank) const;
 
   /// Whether a rank has timed out in waiting for a known culprit.

@@ -96,7 +96,8 @@ std::string describe_holdup(const Holdup& holdup) {
       culprit.positions.size() == 1
           ? fmt::format(", in step {}", uint64_t{culprit.positions.begin()->second.step})
           : "";
-  return fmt::format("{} has not {}{}{}", name_with_host(culprit), missed, step, describe_state(culprit));
+  return fmt::format("{} has not {}{}{}", name_with_host(culprit), missed, step,
+                     describe_state(culprit));
 }
 
 std::string describe_culprit(const RankStatus& culprit, const RankStatus& lead) {
@@ -164,12 +165,11 @@ std::optional<Stall> find_stall(std::span<const RankStatus> statuses, Duration t
     stall.text = fmt::format("no rank is behind in step {}, so look at the network",
                              uint64_t{lead.position_in(lead.model).step});
   } else {
-    stall.text = "no rank is idle elsewhere, so look at the network and the order of collectives";
+    stall.text = "ddpd finds no rank that is missing, so look at the network and the order of collectives";
   }
-  stall.text += fmt::format(". Waiting for {:.0f} s, {}", in_seconds(stall.waited),
-                            describe_groups(waiters, [](const RankStatus& one) {
-                              return "in " + describe_wait(one);
-                            }));
+  stall.text += fmt::format(
+      ". Waiting for {:.0f} s, {}", in_seconds(stall.waited),
+      describe_groups(waiters, ": ", [](const RankStatus& one) { return "in " + describe_wait(one); }));
   std::ranges::copy(waiters, std::back_inserter(culprits));
   stall.text += describe_scripts(culprits);
   return stall;
@@ -199,10 +199,12 @@ std::optional<Stall> find_lack_of_progress(std::span<const RankStatus> statuses,
                                            Duration threshold) {
   RankStatuses alive;
   RankStatuses culprits;
+  bool has_any_exited = false;
   Stall stall{.kind = RootCause::Kind::kNoProgress, .waited = Duration::max()};
   for (const RankStatus& one : statuses) {
     if (one.id.is_server) continue;
     stall.waited = std::min(stall.waited, one.idle);
+    has_any_exited = has_any_exited || one.state == RankStatus::State::kGone;
     if (one.state != RankStatus::State::kGone) alive.push_back(&one);
     if (one.state == RankStatus::State::kFrozen && one.exiting == Duration())
       culprits.push_back(&one);
@@ -212,7 +214,7 @@ std::optional<Stall> find_lack_of_progress(std::span<const RankStatus> statuses,
   stall.text = fmt::format("no step has ended for {:.0f} s", in_seconds(stall.waited));
   if (!culprits.empty()) {
     stall.text += ". Stopped or frozen: " + names_of(culprits);
-  } else if (alive.size() < statuses.size() || alive.size() == 1) {
+  } else if (has_any_exited || alive.size() == 1) {
     culprits = alive;
     stall.text += ". Still running: " + names_of(culprits);
   } else {

@@ -23,7 +23,7 @@ std::string describe_wait(const RankStatus& waiter) {
   using region::Source;
   if (waiter.waits_in == Source::kGradients) return "the reduction of gradients";
   if (waiter.waits_in == Source::kBuffers) return "DDP's broadcast";
-  if (waiter.is_initializing()) return waiter.script.is_rank ? "new_group" : "init_process_group";
+  if (waiter.is_initializing()) return waiter.script.is_rank ? "init_process_group or new_group" : "init_process_group";
   const char* whose = waiter.waits_in == Source::kModel ? "a collective of the step"
                                                         : "a collective outside the step";
   if (waiter.collective.op == region::Op::kNone) return whose;
@@ -36,7 +36,7 @@ std::string describe_state(const RankStatus& rank) {
   return rank.state == RankStatus::State::kFrozen ? ": it is stopped or frozen" : "";
 }
 
-std::string describe_groups(const RankStatuses& ranks,
+std::string describe_groups(const RankStatuses& ranks, const char* separator,
                             const std::function<std::string(const RankStatus&)>& describe) {
   constexpr size_t kMaxGroups = 6;
   std::map<std::string, RankStatuses> groups;
@@ -44,16 +44,17 @@ std::string describe_groups(const RankStatuses& ranks,
   groups.erase("");
   std::string text;
   for (size_t count = 0; const auto& [description, members] : groups) {
-    if (++count > kMaxGroups) return fmt::format("{}; and {} more", text, groups.size() - kMaxGroups);
-    text += fmt::format("{}{}: {}", text.empty() ? "" : "; ", description, names_of(members));
+    if (++count > kMaxGroups)
+      return fmt::format("{}; and {} more", text, groups.size() - kMaxGroups);
+    text += fmt::format("{}{}{}{}", text.empty() ? "" : "; ", description, separator, names_of(members));
   }
   return text;
 }
 
 std::string describe_scripts(const RankStatuses& ranks) {
   const std::string lines =
-      describe_groups(ranks, [](const RankStatus& one) { return printable(one.script.line); });
-  std::string text = lines.empty() ? "" : ". The script is at " + lines;
+      describe_groups(ranks, " on ", [](const RankStatus& one) { return one.script.line.empty() ? "" : "at " + printable(one.script.line); });
+  std::string text = lines.empty() ? "" : ". The script is " + lines;
   const auto raised = std::ranges::find_if(
       ranks, [](const RankStatus* one) { return !one->script.exception.empty(); });
   if (raised != ranks.end())

@@ -39,7 +39,8 @@ void add_evidence(Exit& exit, const WorkerFlags& flags, std::span<const std::str
                               : peer_error_in_log(last_lines);
   exit.lost_peer = error != PeerError::kNone;
   exit.timed_out = error == PeerError::kTimeout;
-  if (!exit.announced && exit.code != 0 && exit.code < 128) exit.announced = time_of(flags.ended_ns);
+  if (!exit.announced && exit.code != 0 && exit.code < 128)
+    exit.announced = time_of(flags.ended_ns);
 }
 
 }  // namespace

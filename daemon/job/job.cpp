@@ -123,8 +123,8 @@ RunRecord Job::record() const {
           .seconds = writer_.elapsed(),
           .root_cause = end_.cause,
           .error = printable(end_.error),
- .episodes = verdicts_.episodes(),
- .findings = verdicts_.findings()};
+          .episodes = verdicts_.episodes(),
+          .findings = verdicts_.findings()};
 }
 
 std::string Job::describe() const {
@@ -220,7 +220,8 @@ void Job::launch(const message::StartAttempt& order) {
   attempt_ = standbys_.take(plan);
   if (!attempt_) attempt_ = make_attempt(plan);
   state_ = State::kAttempt;
-  poller_ = std::make_unique<ProgressPoller>(context_, *attempt_, std::bind_front(&Job::send, this));
+  poller_ =
+      std::make_unique<ProgressPoller>(context_, *attempt_, std::bind_front(&Job::send, this));
   verdicts_.on_attempt_started();
   attempt_->start();
   attach_monitor_.watch(attempt_.get());
@@ -246,8 +247,7 @@ std::unique_ptr<Attempt> Job::make_attempt(const AttemptPlan& plan) {
   };
   return std::make_unique<Attempt>(
       context_, plan,
-      Attempt::Listener{on_exit,
-                        std::bind_front(&Supervisor::on_gone, supervisor), on_unhandled});
+      Attempt::Listener{on_exit, std::bind_front(&Supervisor::on_gone, supervisor), on_unhandled});
 }
 
 void Job::prepare_standby() {
@@ -287,7 +287,7 @@ message::AttemptDone Job::describe_attempt(const std::optional<Failure>& cause,
   hook_switch_.poll();  // the workers may have committed a switch in their last moment
   message::AttemptDone done{.blames_switch = cause && attempt_->blames_switch(*cause),
                             .steps = steps(),
- .ranks = poller_->finish()};
+                            .ranks = poller_->finish()};
   for (const size_t worker : succeeded) done.succeeded.push_back(rank_of(worker));
   if (cause) done.cause = attempt_->root_cause_of(*cause);
   if (done.cause && done.cause->kind == RootCause::Kind::kStall) {

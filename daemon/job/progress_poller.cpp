@@ -34,7 +34,8 @@ void ProgressPoller::read(size_t process, Duration passed, bool has_just_exited)
     has_region = true;
     if (spawned) tracked_.erase({process, std::nullopt});  // the worker is no rank itself
     const ProcessId id = spawned ? ProcessId{.index = *spawned} : attempt_.id_of(process);
-    Tracked& tracked = tracked_.try_emplace({process, spawned}, RankProgressTracker(id)).first->second;
+    Tracked& tracked =
+        tracked_.try_emplace({process, spawned}, RankProgressTracker(id)).first->second;
     if (is_up || has_just_exited) tracked.tracker.update(reader.sample(), passed);
     if (!is_up || has_just_exited) tracked.tracker.update(std::nullopt, passed);
     if (!id.is_server) take_reports(tracked, reader);
@@ -50,9 +51,9 @@ void ProgressPoller::take_reports(Tracked& tracked, RegionReader& reader) {
   if (const auto [first, steps] = reader.take_steps(); !steps.empty()) {
     if (!tracked.stage) tracked.stage = stage_of(reader.read());
     const uint32_t milestones = reader.flags().milestones;
-    message::RankSteps& report = steps_.ranks.emplace_back(
-        id.index, *tracked.stage, timing_of(milestones), (milestones & region::kModelWrapped) != 0,
-        first);
+    message::RankSteps& report =
+        steps_.ranks.emplace_back(id.index, *tracked.stage, timing_of(milestones),
+                                  (milestones & region::kModelWrapped) != 0, first);
     for (const Steps& step : steps) report.steps.push_back(step.ns);
     unsent_steps_ += steps.size();
     if (unsent_steps_ >= kMaxStepsInReport) send_steps();
@@ -110,7 +111,8 @@ void ProgressPoller::send_idle_ranks() {
 
 void ProgressPoller::on_exit(size_t process, const Exit& exit) {
   read(process, {}, /*has_just_exited=*/true);
-  if (const auto own = tracked_.find({process, std::nullopt}); own != tracked_.end() && exit.timed_out)
+  if (const auto own = tracked_.find({process, std::nullopt});
+      own != tracked_.end() && exit.timed_out)
     own->second.tracker.set_peer_error(PeerError::kTimeout);
 }
 

@@ -70,7 +70,7 @@ void RunWriter::stall_started(const Stall& stall) {
   Json ranks = Json::array();
   for (const ProcessId& culprit : stall.culprits) ranks.push_back(culprit.label());
   write_event("stall_started", {{"kind", name_of(stall.kind)},
- {"ranks", ranks},
+                                {"ranks", ranks},
                                 {"in_ddp", stall.is_in_ddp},
                                 {"in_step", stall.is_in_step},
                                 {"counts", stall.counts},
@@ -117,7 +117,8 @@ void RunWriter::withdraw_target() {
 void RunWriter::save_metrics(std::function<JobSnapshot()> snapshot, std::vector<Episode> ongoing) {
   if (!is_open()) return;
   try_write([node = folder_.node(), earlier = earlier_,
-             seconds = in_seconds(Clock::now() - started_), snapshot = std::move(snapshot), ongoing = std::move(ongoing)] {
+             seconds = in_seconds(Clock::now() - started_), snapshot = std::move(snapshot),
+             ongoing = std::move(ongoing)] {
     const JobSnapshot job = snapshot();
     std::vector<WorkerSnapshot> all = earlier->workers;
     std::map<std::string, size_t> places;
@@ -132,10 +133,11 @@ void RunWriter::save_metrics(std::function<JobSnapshot()> snapshot, std::vector<
       sum.shortest_waits.skip_to(earlier->steps);
       sum.shortest_waits.append(worker.shortest_waits);
     }
-    write_atomically(node / kMeasurementsFile, dump({{"format", kRunFormat},
-                                                     {"elapsed", earlier->seconds + seconds},
-                                                     {"ongoing", {{"episodes", list_as_json(ongoing)}}},
- {"workers", as_json(all)}}));
+    write_atomically(node / kMeasurementsFile,
+                     dump({{"format", kRunFormat},
+                           {"elapsed", earlier->seconds + seconds},
+                           {"ongoing", {{"episodes", list_as_json(ongoing)}}},
+                           {"workers", as_json(all)}}));
     write_atomically(node / "metrics.prom", render_metrics({&job, 1}));
   });
 }

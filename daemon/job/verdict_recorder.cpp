@@ -62,10 +62,11 @@ void VerdictRecorder::on_stall(const StallEvent& event, const AttemptPlan& plan)
                                              : "the stall has outlasted its fail_after");
   } else {
     const char* title = stall_.kind == RootCause::Kind::kNoProgress ? "no progress" : "a long wait";
-    log.warn("{}: {}. Python workers save their stacks in {}/rank-*.stack, and node 0 merges them "
-             "in stacks.txt",
-             stall_.counts ? "stalled" : title, stall_.text,
-             printable(plan.folder.logs(plan.number).string()));
+    log.warn(
+        "{}: {}. Python workers save their stacks in {}/rank-*.stack, and node 0 merges them "
+        "in stacks.txt",
+        stall_.counts ? "stalled" : title, stall_.text,
+        printable(plan.folder.logs(plan.number).string()));
     context_.writer.stall_started(stall_);
   }
 }
@@ -96,7 +97,8 @@ void VerdictRecorder::on_episode(const Episode& episode) {
 
 void VerdictRecorder::on_finding(const Finding& finding) {
   findings_.push_back(finding);
-  context_.metrics.update([&](JobInfo& info) { ++info.findings[Finding::kKindNames[finding.kind]]; });
+  context_.metrics.update(
+      [&](JobInfo& info) { ++info.findings[Finding::kKindNames[finding.kind]]; });
   context_.job.log->warn("the guard has found that {}", printable(finding.detail));
   context_.writer.finding(finding);
 }
@@ -126,7 +128,7 @@ std::string VerdictRecorder::note() const {
   for (const Episode& episode : ongoing_episodes())
     slow.push_back(fmt::format("rank {} ({}, {:+.0f}%)", episode.straggler.rank,
                                episode.straggler.cause_name(), 100 * episode.straggler.ratio));
-  const std::string guard = describe_findings(findings());
+  std::string guard = describe_findings(findings());
   if (slow.empty()) return guard;
   return fmt::format("slow: {}{}{}", join_truncated(slow), guard.empty() ? "" : "; ", guard);
 }

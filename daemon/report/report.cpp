@@ -15,11 +15,10 @@ std::string describe_exit(const RootCause& cause) {
   if (cause.hung) how = "raised an exception, and then did not exit by itself";
   if (cause.signal != 0) how = "was killed by " + signal_name(cause.signal);
   if (cause.out_of_memory) how += ", and the kernel counted an out-of-memory kill in this cgroup";
-  const std::string text =
+  std::string text =
       fmt::format("{} on {} failed first: it {}", cause.id.name(), printable(cause.host), how);
   if (!cause.left_early.empty())
-    return fmt::format("{}. It had lost a peer, and rank {} had exited early with code 0", text,
-                       fmt::join(cause.left_early, ", "));
+    return fmt::format("rank {} had exited early with code 0, as one with fewer batches would. Of the others, {}, having lost a peer", fmt::join(cause.left_early, ", "), text);
   if (!cause.is_certain)
     return text + ". But its communication had failed, so ddpd cannot tell which rank is at fault";
   return text;
@@ -54,10 +53,12 @@ std::string describe_end(const RunRecord& run) {
   if (!run.exit_code) return job + " has not ended: it is still running, or its daemon died";
   std::string how = *run.exit_code == 0 ? "succeeded" : "failed";
   if (run.stop_signal != 0) how = "was stopped by " + signal_name(run.stop_signal);
-  return fmt::format("{} {} after {:.1f} s{} (exit code {}){}", job, how, run.seconds,
-                     run.attempts > 1 ? fmt::format(" and {} attempts", run.attempts) : "",
-                     *run.exit_code,
-                     run.findings.empty() ? "" : (*run.exit_code == 0 ? ", but " : ", and ") + describe_findings(run.findings));
+  return fmt::format(
+      "{} {} after {:.1f} s{} (exit code {}){}", job, how, run.seconds,
+      run.attempts > 1 ? fmt::format(" and {} attempts", run.attempts) : "", *run.exit_code,
+      run.findings.empty()
+          ? ""
+          : (*run.exit_code == 0 ? ", but " : ", and ") + describe_findings(run.findings));
 }
 
 std::vector<std::string> summary_of(const RunRecord& run, const Diagnosis& diagnosis) {

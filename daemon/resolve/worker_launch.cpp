@@ -69,9 +69,17 @@ void set_slurm_variables(const ResolvedJob& resolved, const AttemptPlan& plan, c
 // Whether workers must not inherit a variable. The daemon may run under systemd, or under a worker
 // of another job.
 bool is_for_the_daemon(std::string_view variable) {
-  constexpr std::array kPrefixes{"DDPD_HOOK",     "DDPD_PER_BUCKET", "DDPD_SERVER",
-                                 "DDPD_STANDBY",  "NOTIFY_SOCKET",   "WATCHDOG_PID",
-                                 "WATCHDOG_USEC", "JOURNAL_STREAM",  "DDPD_NO_DEVICE_TIMING", "DDPD_NO_FINITE_CHECK", "DDPD_NO_REPLICA_CHECK"};
+  constexpr std::array kPrefixes{"DDPD_HOOK",
+                                 "DDPD_PER_BUCKET",
+                                 "DDPD_SERVER",
+                                 "DDPD_STANDBY",
+                                 "NOTIFY_SOCKET",
+                                 "WATCHDOG_PID",
+                                 "WATCHDOG_USEC",
+                                 "JOURNAL_STREAM",
+                                 "DDPD_NO_DEVICE_TIMING",
+                                 "DDPD_NO_FINITE_CHECK",
+                                 "DDPD_NO_REPLICA_CHECK"};
   return std::ranges::any_of(
       kPrefixes, [variable](const char* prefix) { return variable.starts_with(prefix); });
 }

@@ -60,7 +60,9 @@ constexpr std::array<const char*, region::kStepParts + 1> kBlockColumns{"count",
                                                                         "optimizer_ns",
                                                                         "gc_ns",
                                                                         "checkpoint_ns",
-                                                                        "samples", "buckets", "bucket_latency_ns"};
+                                                                        "samples",
+                                                                        "buckets",
+                                                                        "bucket_latency_ns"};
 
 Json log_as_json(const StepLog& log) {
   Json blocks = Json::array();
@@ -140,12 +142,9 @@ RootCause root_cause_from(const Json& json) {
 }
 
 Json as_json(const Straggler& straggler) {
-  return {{"rank", straggler.rank},
-          {"phase", straggler.phase_name()},
-          {"cause", straggler.cause_name()},
-          {"excess", straggler.excess},
-          {"ratio", straggler.ratio},
-          {"by_forward_alone", straggler.is_by_forward_alone}};
+  return {{"rank", straggler.rank},          {"phase", straggler.phase_name()},
+          {"cause", straggler.cause_name()}, {"excess", straggler.excess},
+          {"ratio", straggler.ratio},        {"by_forward_alone", straggler.is_by_forward_alone}};
 }
 
 Json as_json(const Episode& episode) {
@@ -163,18 +162,18 @@ Episode episode_from(const Json& json) {
   const auto seconds = [&json](const char* key) {
     return in_seconds(duration_from_json(json.at(key)));
   };
-  return {.straggler = {.rank = json.at("rank"),
-                        .cause = enum_from(json.at("cause"), Straggler::kCauseNames,
-                                           Straggler::kOther),
-                        .excess = seconds("excess"),
-                        .ratio = json.at("ratio"),
-                        .is_by_forward_alone = json.at("by_forward_alone")},
-          .host = json.at("host"),
-          .attempt = json.at("attempt"),
-          .first_step = json.at("first_step"),
-          .last_step = json.at("last_step"),
-          .seconds_lost = seconds("seconds_lost"),
-          .is_over = json.at("ended")};
+  return {
+      .straggler = {.rank = json.at("rank"),
+                    .cause = enum_from(json.at("cause"), Straggler::kCauseNames, Straggler::kOther),
+                    .excess = seconds("excess"),
+                    .ratio = json.at("ratio"),
+                    .is_by_forward_alone = json.at("by_forward_alone")},
+      .host = json.at("host"),
+      .attempt = json.at("attempt"),
+      .first_step = json.at("first_step"),
+      .last_step = json.at("last_step"),
+      .seconds_lost = seconds("seconds_lost"),
+      .is_over = json.at("ended")};
 }
 
 Json as_json(const Finding& finding) {

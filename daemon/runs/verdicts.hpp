@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <ranges>
 #include <string>
 #include <vector>
 
@@ -42,10 +43,10 @@ struct Episode {
 
 /// Replaces an earlier state of the episode, or else adds it.
 inline void merge_episode(std::vector<Episode>& episodes, const Episode& episode) {
-  for (auto known = episodes.rbegin(); known != episodes.rend(); ++known) {
-    if (known->straggler.rank != episode.straggler.rank) continue;
-    if (!known->is_same_as(episode)) break;
-    if (!known->is_over) *known = episode;
+  for (Episode& known : std::views::reverse(episodes)) {
+    if (known.straggler.rank != episode.straggler.rank) continue;
+    if (!known.is_same_as(episode)) break;
+    if (!known.is_over) known = episode;
     return;
   }
   episodes.push_back(episode);

@@ -18,7 +18,7 @@ struct Exit {
   Time at;
   std::optional<Time> announced;  // when it began to fail, if it said so
   bool lost_peer = false;         // its communication had failed, so it may be a victim
-  bool timed_out = false;  // and that failure was a timeout
+  bool timed_out = false;         // and that failure was a timeout
 
   /// The exit status as a shell reports it.
   int status() const { return signal != 0 ? 128 + signal : code; }

@@ -41,9 +41,9 @@ struct ScriptSample {
   bool is_rank = true;  // false until it has made a process group
   std::string line;     // empty unless the latest request for it has been answered
   std::string exception;
-  bool has_other_threads = true;  // or may have, if `line` is empty
+  bool has_other_threads = true;  // as of its latest answer
   bool has_uncounted_collectives = false;
-  bool communicates_in_background = false;
+  bool may_communicate_in_background = false;  // it has, or has a thread that is no daemon
   bool has_open_sends = false;
   bool has_open_receives = false;
 };

@@ -81,9 +81,9 @@ ScriptSample script_in(const region::Region& shared) {
           .is_rank = (shared.milestones & (region::kBecameRank | region::kModelWrapped)) != 0,
           .line = has_answered ? text_of(script.line) : "",
           .exception = text_of(script.exception),
-          .has_other_threads = !has_answered || is_set(script.has_other_threads),
+          .has_other_threads = script.line_request.answered == 0 || is_set(script.has_other_threads),
           .has_uncounted_collectives = is_set(collectives.has_uncounted),
-          .communicates_in_background = is_set(collectives.is_used_in_background),
+          .may_communicate_in_background = is_set(collectives.is_used_in_background) || is_set(script.has_non_daemon_threads),
           .has_open_sends = collectives.open_sends != 0,
           .has_open_receives = collectives.open_receives != 0};
 }

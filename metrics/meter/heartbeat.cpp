@@ -130,7 +130,8 @@ void ddpd_start_rank() {
 
 uint32_t ddpd_await_request(int signal) {
   auto& requests = ddpd::meter::requests();
-  if (requests.handler == nullptr && signal != 0) requests.handler = ddpd::meter::handler_of(signal);
+  if (requests.handler == nullptr && signal != 0)
+    requests.handler = ddpd::meter::handler_of(signal);
   requests.signal = signal;
   uint32_t due = 0;
   while (due == 0) {

@@ -41,7 +41,7 @@ void ddpd_set_script_state(uint32_t state);
 void ddpd_set_exception(const char* text);
 
 /* These answer the daemon's two requests. Text that does not fit is cut. */
-void ddpd_answer_line(const char* line, int has_other_threads);
+void ddpd_answer_line(const char* line, int has_other_threads, int has_non_daemon_threads);
 void ddpd_answer_stacks(const char* stacks);
 
 /* Sends a line of JSON to the daemon. Only one thread may call it at a time. */

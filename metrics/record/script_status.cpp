@@ -40,11 +40,12 @@ void ddpd_set_exception(const char* text) {
   if (attached != nullptr) recorder::copy_text(attached->script.exception, text);
 }
 
-void ddpd_answer_line(const char* line, int has_other_threads) {
+void ddpd_answer_line(const char* line, int has_other_threads, int has_non_daemon_threads) {
   if (attached == nullptr) return;
   region::ScriptStatus& script = attached->script;
   recorder::copy_text(script.line, line);
   script.has_other_threads = has_other_threads != 0;
+  script.has_non_daemon_threads = has_non_daemon_threads != 0;
   script.line_request.answered = script.line_request.wanted.load();
 }
 

@@ -56,7 +56,8 @@ TEST_P(EveryInstructionSet, NoticesOneValueThatIsNotFiniteAtAnyPlace) {
       const std::array terms{Term{other.data(), 1}, Term{own.data(), 1}};
       const bool is_finite = place == kCount;
       ASSERT_EQ(run.all_finite(type, own.data(), kCount), is_finite);
-      ASSERT_EQ(run.convert(DType::kFloat32, values.data(), type, own.data(), kCount, 2), is_finite);
+      ASSERT_EQ(run.convert(DType::kFloat32, values.data(), type, own.data(), kCount, 2),
+                is_finite);
       ASSERT_EQ(run.sum(type, own.data(), nullptr, terms.data(), terms.size(), kCount), is_finite);
     }
   }

@@ -43,10 +43,11 @@ TEST(ShmTransport, ShowsAValueThatIsNotFiniteOnlyToTheRankThatHadIt) {
       std::vector<float> data(kCount, 1);
       if (transport.rank() == 1) data[place] = NAN;
       int shown = 0;
-      transport.all_reduce(DType::kFloat32, data.data(), kCount, 1, [&](size_t first, size_t count) {
-        EXPECT_TRUE(first <= place && place < first + count && std::isnan(data[place]));
-        ++shown;
-      });
+      transport.all_reduce(
+          DType::kFloat32, data.data(), kCount, 1, [&](size_t first, size_t count) {
+            EXPECT_TRUE(first <= place && place < first + count && std::isnan(data[place]));
+            ++shown;
+          });
       ASSERT_EQ(shown, transport.rank() == 1 ? 1 : 0);
     }
   });

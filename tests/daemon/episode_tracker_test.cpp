@@ -128,7 +128,8 @@ TEST(StepAligner, WaitsForALateRankButNotForOneThatMakesNoSteps) {
   aligner.add(0, 0, {1}, start);
   EXPECT_FALSE(aligner.take(start + 1h, /*flushes=*/false));
   aligner.add(1, 0, {1}, start + 1h);
-  EXPECT_EQ(aligner.take(start + 1h, /*flushes=*/false).value_or(StepAligner::Step()).ranks.size(), 2U);
+  EXPECT_EQ(aligner.take(start + 1h, /*flushes=*/false).value_or(StepAligner::Step()).ranks.size(),
+            2U);
 
   for (uint64_t step = 1; step < 100; ++step) aligner.add(0, step, {1}, start + 1h);
   EXPECT_FALSE(aligner.take(start + 1h + 1s, /*flushes=*/false));

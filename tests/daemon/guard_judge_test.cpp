@@ -13,14 +13,25 @@ using testing::IsEmpty;
 class Guard : public testing::Test {
  protected:
   void checksums(int rank, uint64_t step, std::vector<uint32_t> values, const char* group = "g") {
-    judge.add({.kind = "checksums", .rank = rank, .model = "Net", .group = group, .group_size = 4,
-               .step = step, .checksums = std::move(values), .names = {"a", "b"}},
+    judge.add({.kind = "checksums",
+               .rank = rank,
+               .model = "Net",
+               .group = group,
+               .group_size = 4,
+               .step = step,
+               .checksums = std::move(values),
+               .names = {"a", "b"}},
               now, steps);
   }
 
   void non_finite(int rank, uint64_t step) {
-    judge.add({.kind = "non_finite", .rank = rank, .model = "Net", .group_size = 4, .step = step,
-               .parameter = "a", .count = 1},
+    judge.add({.kind = "non_finite",
+               .rank = rank,
+               .model = "Net",
+               .group_size = 4,
+               .step = step,
+               .parameter = "a",
+               .count = 1},
               now, steps);
   }
 
@@ -56,7 +67,8 @@ TEST_F(Guard, RanksThatHaveNotReportedMakeNoMajority) {
 }
 
 TEST_F(Guard, ModelsOfOtherGroupsAreNotCompared) {
-  for (int rank = 0; rank < 8; ++rank) checksums(rank, 0, {rank < 4 ? 1U : 2U, 0}, rank < 4 ? "g" : "h");
+  for (int rank = 0; rank < 8; ++rank)
+    checksums(rank, 0, {rank < 4 ? 1U : 2U, 0}, rank < 4 ? "g" : "h");
   EXPECT_THAT(judge.take(now, steps, /*flushes=*/true), IsEmpty());
 }
 

@@ -75,7 +75,8 @@ TEST_F(FourRanks, TheRankWithAnotherSizeIsNamedOnceAllWait) {
   EXPECT_EQ(mismatch(), "none");
   wait(3, Op::kAllReduce, 1, 8);
   EXPECT_THAT(mismatch(), HasSubstr("since rank 1 on h has left the common path"));
-  EXPECT_THAT(mismatch(), HasSubstr("all_reduce of 4 bytes: rank 1; all_reduce of 8 bytes: rank 0"));
+  EXPECT_THAT(mismatch(),
+              HasSubstr("all_reduce of 4 bytes on rank 1; all_reduce of 8 bytes on rank 0"));
   ranks[1].script.has_uncounted_collectives = true;
   EXPECT_EQ(mismatch(), "none");
 }
@@ -84,7 +85,7 @@ TEST_F(FourRanks, ARankThatItsPartnerHasLeftAloneInTheirGroupIsNotBlamed) {
   wait(0, Op::kAllReduce, 2);
   for (const int rank : {1, 2, 3}) wait(rank, Op::kBarrier, 1);
   EXPECT_THAT(mismatch(), HasSubstr("ddpd cannot tell"));
-  ranks[1].script.communicates_in_background = true;
+  ranks[1].script.may_communicate_in_background = true;
   EXPECT_EQ(mismatch(), "none");
 }
 
@@ -99,7 +100,7 @@ TEST_F(FourRanks, AnExceptionOutweighsTheMajority) {
 
 TEST_F(FourRanks, ReceivesAreAMismatchOnlyIfNothingCanBeSent) {
   for (int rank = 0; rank < 4; ++rank) receive(rank, (rank + 1) % 4);
-  EXPECT_THAT(mismatch(), HasSubstr("recv (with rank 1 of group g): rank 0"));
+  EXPECT_THAT(mismatch(), HasSubstr("recv (with rank 1 of group g) on rank 0"));
   for (bool ScriptSample::* doubt :
        {&ScriptSample::has_open_sends, &ScriptSample::has_other_threads}) {
     ranks[2].script.*doubt = true;

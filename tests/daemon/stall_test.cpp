@@ -84,8 +84,8 @@ TEST(StallDetector, WarnsOnceAndFailsOnlyWhereItMayAndAfterTimeForStacks) {
     const std::vector stuck{status_at(0, source, {5, 3}), status_at(1, Source::kNone, {5, 0})};
     std::map<int, Kind> heard;
     for (int second = 0; second < 100; ++second) {
-      if (const auto news = detector.update(std::span(stuck).first(second < 90 ? 2 : 0), /*has_all_ranks=*/false,
-                                            Time(1h) + (second * 1s)))
+      if (const auto news = detector.update(std::span(stuck).first(second < 90 ? 2 : 0),
+                                            /*has_all_ranks=*/false, Time(1h) + (second * 1s)))
         heard[second] = news->kind;
     }
     const auto last = source == Source::kScript && !include_script ? std::pair(90, Kind::kOver)

@@ -125,6 +125,7 @@ def test_a_stall_that_ends_is_forgotten_and_a_frozen_server_is_named(troubled):
     (run,) = troubled(1, {"rank": 1, "stuck": "sleep", "reentrant": True}, 2, **keys)
     stuck_since(run, 1)
     wait_for(lambda: "has not reached step 5" in run.client("status").stdout, "the status")
+    assert re.search(r"(?m)^  1 .* STUCK$", run.client("status", "job").stdout)
     assert run.scrape().sum("ddpd_job_stalled") == 1
     (server,) = named(run.descendants(), "server")
     os.kill(server.pid, signal.SIGSTOP)

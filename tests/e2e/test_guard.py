@@ -23,7 +23,7 @@ def guarded(request, start, without_native_hooks):
 
 def test_what_differs_or_overflows_on_purpose_is_no_finding(guarded):
     run = guarded("no_faults", guard={"non_finite": "fail", "replicas": "fail"}).wait()
-    assert len(run.metrics.hook_labels("model")) == 10
+    assert len(run.metrics.hook_labels("model")) == 11
     assert run.report["findings"] == []
     assert "guard" not in run.stderr.replace("guarded.py", "")
     assert {value for _, value in run.metrics.select("ddpd_guard_findings_total")} == {0}
@@ -45,7 +45,9 @@ def test_each_models_fault_is_found_and_the_run_is_no_bare_success(guarded):
     assert run.metrics.sum("ddpd_guard_findings_total", kind="non_finite") == 4
     assert len(run.events("finding")) == len(found)
     for text in (run.stderr, ddpd("report", run.path).stdout):
-        assert "(exit code 0), but the guard has 7 findings: diverged, non_finite, unreduced" in text
+        assert (
+            "(exit code 0), but the guard has 7 findings: diverged, non_finite, unreduced" in text
+        )
 
 
 def test_a_bad_gradient_that_crashes_all_ranks_is_traced_to_its_rank(guarded):

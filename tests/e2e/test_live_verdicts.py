@@ -89,7 +89,7 @@ def test_no_progress_fails_the_attempt_and_blames_nobody(start):
     assert run.metrics.hook_calls() == 10
     cause = run.report["root_cause"]
     assert (cause["kind"], cause["certain"]) == ("no_progress", False)
-    assert re.search(r"The script is at changing.py:\d+: rank 0, rank 1", cause["detail"])
+    assert re.search(r"The script is at changing.py:\d+ on rank 0, rank 1", cause["detail"])
 
 
 def test_stacks_say_which_ranks_cannot_answer(start):
@@ -115,8 +115,14 @@ def test_a_mismatch_fails_within_5_s_and_says_where_each_rank_is(tmp_path):
     (failed,) = run.events("attempt_failed")
     assert failed["time"] - since < 5
     detail = failed["root_cause"]["detail"]
-    assert re.search(r"barrier \(collective \d+ of group default_pg\): rank 0", detail)
-    assert f"{line_with('.backward()')}: rank 1" in detail
+    assert re.search(r"barrier \(collective \d+ of group default_pg\) on rank 0", detail)
+    assert f"{line_with('.backward()')} on rank 1" in detail
+
+
+def test_a_collective_that_another_thread_is_yet_to_launch_is_no_mismatch(start):
+    run = start(preloaded("late_thread.py"), 2).wait()
+    assert run.metrics.hook_calls() > 0
+    assert run.events("stall_started") == []
 
 
 def test_an_evaluation_through_the_wrapper_is_told_how_to_avoid_it(tmp_path):

@@ -96,7 +96,8 @@ def healthy_trial(seed, device=None):
 def run_healthy_trial(launcher, trial):
     with launcher.job("healthy.py", trial) as run:
         report = final_report(run)
-    assert report["exit_code"] == 0 and run.metrics.hook_calls() > 0, run.stderr
+    assert report["exit_code"] == 0, run.stderr
+    assert run.metrics.hook_calls() > 0
     if report["findings"] or run.events("stall_started"):
         return Outcome("false finding", run.stderr)
     if report["stragglers"]:

@@ -54,7 +54,8 @@ Op op_named(std::string_view name) {
 uint64_t bytes_and_device(const c10::IValue& value, c10::Device& device, bool& is_sparse) {
   if (value.isList()) {
     uint64_t bytes = 0;
-    for (const c10::IValue& item : value.toListRef()) bytes += bytes_and_device(item, device, is_sparse);
+    for (const c10::IValue& item : value.toListRef())
+      bytes += bytes_and_device(item, device, is_sparse);
     return bytes;
   }
   if (!value.isTensor() || !value.toTensor().defined()) return 0;
@@ -154,7 +155,8 @@ class Observer final : public c10::OperatorKernel {
         .peer = peer_ ? static_cast<int>(arguments[*peer_].toInt()) : -1,
         .bytes = bytes,
         .is_on_device = is_on_device ? 1 : 0,
-        .needs_equal_sizes = (op_ == Op::kAllReduce || op_ == Op::kBroadcast) && !is_sparse ? 1 : 0};
+        .needs_equal_sizes =
+            (op_ == Op::kAllReduce || op_ == Op::kBroadcast) && !is_sparse ? 1 : 0};
     if (TrainingSession::is_in_hook()) {
       ddpd_collective_count(&info);
       return std::nullopt;

@@ -20,8 +20,9 @@ class FiniteCheck {
   };
 
   /// Begins the check of a bucket, which holds the gradients of `parameters` in their order. For a
-  /// dense one on the CPU, any thread may show the result the pieces that may be bad. For any other,
-  /// call the result once, on this thread: it checks all of the bucket on the current stream.
+  /// dense one on the CPU, any thread may show the result the pieces that may be bad. For any
+  /// other, call the result once, on this thread: it checks all of the bucket on the current
+  /// stream.
   Inspect add(uint64_t step, const at::Tensor& bucket, std::vector<at::Tensor> parameters);
 
   /// Call one of these once the step's reductions are over.

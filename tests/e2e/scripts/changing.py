@@ -23,8 +23,9 @@ how, rank = sys.argv[1], dist.get_rank()
 lengths = random.Random(rank)
 
 
-class Optimizer(torch.optim.Optimizer):
+class Optimizer(torch.optim.SGD):
     def step(self):
+        super().step()
         first_slow = {"midway": 60, "all_faults": 0}.get(how, math.inf)
         if rank == 1 and number >= first_slow and not os.path.exists("heal"):
             print("slow in", number)
@@ -37,7 +38,7 @@ def read_from_dead_server():
 
 
 model = nn.parallel.DistributedDataParallel(named("Net", nn.Linear(4, 4)))
-optimizer = Optimizer(model.parameters(), {})
+optimizer = Optimizer(model.parameters(), lr=0)
 for number in range(600) if how == "uneven" else itertools.count():
     if how == "all_hang" and number == 5:
         read_from_dead_server()

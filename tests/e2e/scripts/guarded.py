@@ -53,7 +53,9 @@ def no_faults():
     train(joining)
 
     local = make("Local")
-    local.register_comm_hook(local_sgd.PostLocalSGDState(None, dist.new_subgroups(1)[0], 2), local_sgd.post_localSGD_hook)
+    local.register_comm_hook(
+        local_sgd.PostLocalSGDState(None, dist.new_subgroups(1)[0], 2), local_sgd.post_localSGD_hook
+    )
     train(local)
 
     sharded = make("Zero", nn.Linear(4, 4))
@@ -76,6 +78,26 @@ def no_faults():
         loss_of(skipping, step, is_bad=step % 5 == rank).backward()
         if nn.utils.clip_grad_norm_(skipping.parameters(), 1).isfinite():
             optimizer.step()
+        both.step()  # another model's
+
+    clearing = make("Clearing")
+    optimizer = torch.optim.SGD(clearing.parameters(), 0.01)
+    for step in range(20):
+        optimizer.zero_grad()
+        loss_of(clearing, step, is_bad=step % 5 == rank).backward()
+        for parameter in clearing.parameters():
+            parameter.grad.nan_to_num_()
+        optimizer.step()
+
+    by_hand = make("ByHand")
+    optimizer = torch.optim.SGD(by_hand.parameters(), 0.01)
+    for step in range(20):
+        optimizer.zero_grad()
+        with by_hand.no_sync():
+            loss_of(by_hand, step).backward()
+        for parameter in by_hand.parameters():
+            dist.all_reduce(parameter.grad)
+        optimizer.step()
 
     if rank == 0:
         loss_of(copy.deepcopy(skipping.module), 0).backward()
@@ -109,7 +131,9 @@ def faults():
     optimizer = torch.optim.SGD(table.parameters(), 0.01)
     for step in range(6):
         optimizer.zero_grad()
-        (table(torch.tensor([rank])).sum() * (torch.inf if (step, rank) == (3, 1) else 1)).backward()
+        (
+            table(torch.tensor([rank])).sum() * (torch.inf if (step, rank) == (3, 1) else 1)
+        ).backward()
         optimizer.step()
 
     half = DistributedDataParallel(named("Half", nn.Linear(4, 4)).bfloat16())

@@ -83,7 +83,7 @@ def train():
     model = parallelize(module)
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     workers = int(KIND == "loader_killed")
-    for step, batch in enumerate(  # noqa: B020, B007 (the other functions read it)
+    for step, batch in enumerate(  # noqa: B007 (the other functions read it)
         torch.utils.data.DataLoader(Batches(), batch_size=None, num_workers=workers)
     ):
         before_forward(module, model)

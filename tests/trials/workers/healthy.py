@@ -4,7 +4,17 @@ import random
 
 import torch
 import torch.distributed as dist
-from setup_job import Net, compute, device, end_step, is_simulated, join_group, parallelize, rank, trial
+from setup_job import (
+    Net,
+    compute,
+    device,
+    end_step,
+    is_simulated,
+    join_group,
+    parallelize,
+    rank,
+    trial,
+)
 
 WIDTH, BATCH = 16, 16
 

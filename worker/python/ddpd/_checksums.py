@@ -39,7 +39,7 @@ def _on_device(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     width = values.element_size()
     is_aligned = values.nbytes % 4 == 0 and values.storage_offset() * width % 4 == 0
     words = values.view(torch.int32 if is_aligned else torch.uint8)
-    total = None
+    total: torch.Tensor | None = None
     for piece in words.split(_PIECE):
         word = piece if is_aligned else piece.int()
         # A product keeps a sign's bit in its place, where two flipped signs would cancel.

@@ -95,7 +95,7 @@ def _before_forward(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _note_mode(model: Any) -> None:
-    """An evaluation that only some ranks run through the wrapper is a common cause of a mismatch."""
+    """A common cause of a mismatch is that only some ranks evaluate through the wrapper."""
     global _is_evaluating
     if _is_evaluating == (torch.is_grad_enabled() and model.training):
         _is_evaluating = not _is_evaluating

@@ -6,7 +6,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from ddpd import _guard, _hooks
-from ddpd._gradient_check import GradientCheck
+from ddpd._gradient_check import BadGradient, GradientCheck
 from ddpd._protocol import Variable
 from ddpd._replica_check import ReplicaCheck
 
@@ -21,14 +21,16 @@ def checks_for(model: Any, hook: ModelHook) -> list[_guard.Check]:
     def steps() -> int:
         return hook.steps(weak.reducer)
 
-    def take_bad_gradients() -> list[tuple[int, str]]:
+    def take_bad_gradients() -> list[BadGradient]:
         bad = hook.take_bad_gradients(weak.reducer)
         if not bad:
             return []
         # Backward reaches the parameters in about the reverse of their order in the model.
-        places = {id(p): (-i, name) for i, (name, p) in enumerate(weak.module.named_parameters())}
-        found = sorted((step, *places.get(id(p), (1, "a parameter"))) for step, p in bad)
-        return [(step, name) for step, _, name in found]
+        named = reversed(list(weak.module.named_parameters()))
+        places = {id(values): (place, name) for place, (name, values) in enumerate(named)}
+        unknown = len(places), "a parameter"
+        bad.sort(key=lambda one: (one[0], places.get(id(one[1]), unknown)))
+        return [(step, places.get(id(values), unknown)[1], values) for step, values in bad]
 
     has_joined = False
 

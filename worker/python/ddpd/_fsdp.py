@@ -19,7 +19,7 @@ import torch.distributed as dist
 from ddpd import _device, _guard, _meter, _recorder, _reduce_scatter
 from ddpd._environment import job_hook, job_variables
 from ddpd._finite_check import FiniteCheck
-from ddpd._gradient_check import GradientCheck
+from ddpd._gradient_check import BadGradient, GradientCheck
 from ddpd._groups import backend_name
 from ddpd._patching import Function, call_without_dynamo, when_imported, wrap
 from ddpd._protocol import Family, Source, Variable
@@ -76,7 +76,8 @@ def _with_hook(reduce: Function) -> Function:
         if len(args) <= divisor_at or torch.compiler.is_compiling():
             return reduce(*args, **kwargs)
         _report_completions()
-        if check := call_without_dynamo(_gradient_check):
+        # Beside a DDP model, the steps of this one are not counted.
+        if not tracker.has_ddp and (check := call_without_dynamo(_gradient_check)):
             check.run(_check_gradients, check, *args[:2])
         hooked = _HookedReduceScatter(args[comm_at], args[divisor_at])
         return reduce(*args[:comm_at], hooked, *args[comm_at + 1 :], **kwargs)
@@ -89,12 +90,20 @@ def _gradient_check() -> GradientCheck | None:
     if not _guard.is_on(Variable.NO_FINITE_CHECK):
         return None
     tracker.model_number()  # gives it a label
-    return GradientCheck(tracker.label, None, lambda: tracker.steps, _finite_check.take)
+    return GradientCheck(tracker.label, None, lambda: tracker.steps, _take_bad_gradients)
 
 
-def _check_gradients(check: GradientCheck, parameters: list[Any], gradients: list[torch.Tensor]) -> None:
-    names = [parameter._param_fqn or "a parameter" for parameter in parameters]
-    _finite_check.add(tracker.steps, gradients[::-1], names[::-1])
+def _take_bad_gradients() -> list[BadGradient]:
+    return [
+        (step, parameter._param_fqn or "a parameter", parameter.sharded_param._local_tensor)
+        for step, parameter in _finite_check.take()
+    ]
+
+
+def _check_gradients(
+    check: GradientCheck, parameters: list[Any], gradients: list[torch.Tensor]
+) -> None:
+    _finite_check.add(tracker.steps, gradients[::-1], parameters[::-1])
     if not tracker.has_optimizer:
         check.poll(has_failed=False)
 

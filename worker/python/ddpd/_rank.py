@@ -7,7 +7,17 @@ from typing import Any
 
 import torch.distributed as dist
 
-from ddpd import _activities, _device, _failures, _meter, _recorder, _stacks, _steps, _threads, _wait_timing
+from ddpd import (
+    _activities,
+    _device,
+    _failures,
+    _meter,
+    _recorder,
+    _stacks,
+    _steps,
+    _threads,
+    _wait_timing,
+)
 from ddpd._patching import Function, wrap
 from ddpd._protocol import Milestone
 

@@ -87,8 +87,8 @@ def set_exception(text: str) -> None:
     _library.ddpd_set_exception(_encode(text))
 
 
-def answer_line(line: str, has_other_threads: bool) -> None:
-    _library.ddpd_answer_line(_encode(line), has_other_threads)
+def answer_line(line: str, has_other_threads: bool, has_non_daemon_threads: bool) -> None:
+    _library.ddpd_answer_line(_encode(line), has_other_threads, has_non_daemon_threads)
 
 
 def answer_stacks(text: str) -> None:

@@ -1,4 +1,4 @@
-"""Tells the daemon when a rank makes a process group, in which it waits for the others, or ends one."""
+"""Tells the daemon when a rank waits for the others to make a process group, or destroys one."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _as_wait(function: Function) -> Function:
 
 
 def _noting_exception(destroy: Function) -> Function:
-    """In a `finally`, it makes the other ranks fail long before this one's exception is uncaught."""
+    """In a `finally`, it makes the other ranks fail before this one's exception is uncaught."""
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         _failures.note(sys.exc_info()[1])

@@ -1,4 +1,4 @@
-"""Reports the checksums of a DDP model's parameters, and steps of an optimizer without a reduction."""
+"""Reports the checksums of a DDP model's parameters, and optimizer steps with no reduction."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ddpd._readback import Readback, is_capturing
 # Replicas are compared before these steps, and before each multiple of the last.
 _COMPARED_STEPS = (0, 4, 16, 64)
 
-# So that a report fits the daemon's ring buffer. Later parameters share checksums with earlier ones.
+# So that a report fits the ring buffer. Later parameters share checksums with earlier ones.
 _MAX_CHECKSUMS = 4096
 _MAX_NAME_BYTES = 128 << 10
 
@@ -35,10 +35,10 @@ class ReplicaCheck(Check):
         named = dict(model.module.named_parameters())
         self._names = [name for name in named if name not in model.parameters_to_ignore]
         self._reduced = {id(named[name]) for name in self._names if named[name].requires_grad}
-        self._checksums = Readback[tuple[int, list[int]]]()
+        self._checksums = Readback[tuple[str, int, list[int]]]()
         self._compared_at = -1
         self._owes_names = model.process_group.rank() == 0
-        # For each optimizer: the model's steps at its last step, and its own steps since one changed.
+        # For each optimizer: the model's step at its last call, and its calls with no reduction.
         self._optimizers = weakref.WeakKeyDictionary[Any, tuple[int, int]]()
 
     def before_forward(self) -> None:
@@ -55,7 +55,10 @@ class ReplicaCheck(Check):
         unreduced = unreduced + 1 if step == last and self._has_stepped_model(optimizer) else 0
         self._optimizers[optimizer] = step, unreduced
         if step == 0 and unreduced == _MAX_UNREDUCED_STEPS:
-            self.report("unreduced", 0, count=unreduced)
+            if self._compared_at < 0:  # the wrapper has never run
+                self.report("unreduced", 0, count=unreduced)
+            else:  # under no_sync(), the script may reduce the gradients itself
+                self._start_checksums(0, kind="unreduced")
         elif step > 0 and unreduced == _UNREDUCED_STEPS_PER_COMPARISON:
             self._start_checksums(step)  # its gradients may just be zeros that are left over
         self.poll(has_failed=False)
@@ -67,7 +70,7 @@ class ReplicaCheck(Check):
             for parameter in group["params"]
         )
 
-    def _start_checksums(self, step: int) -> None:
+    def _start_checksums(self, step: int, kind: str = "checksums") -> None:
         model = self._model()
         if model is None or self._may_differ():
             return
@@ -76,7 +79,7 @@ class ReplicaCheck(Check):
         parameters = [named[self._names[i]] for i in places]
         if parameters and not is_capturing(parameters[0].device):
             self.set_group(model.process_group)
-            self._checksums.start((step, places), checksums_of(parameters))
+            self._checksums.start((kind, step, places), checksums_of(parameters))
 
     def _is_compared(self, parameter: Any) -> bool:
         """A parameter that the script has unfrozen later is trained, but DDP does not reduce it."""
@@ -89,7 +92,7 @@ class ReplicaCheck(Check):
         )
 
     def poll(self, has_failed: bool) -> None:
-        for (step, places), values in self._checksums.take():
+        for (kind, step, places), values in self._checksums.take():
             checksums = [0] * min(len(self._names), _MAX_CHECKSUMS)
             for place, value in zip(places, values, strict=True):
                 at = place % _MAX_CHECKSUMS
@@ -97,4 +100,5 @@ class ReplicaCheck(Check):
             fits = len(self._names) <= _MAX_CHECKSUMS and len(str(self._names)) < _MAX_NAME_BYTES
             names = self._names if self._owes_names and fits else []
             self._owes_names = False
-            self.report("checksums", step, checksums=checksums, names=names)
+            count = _MAX_UNREDUCED_STEPS if kind == "unreduced" else 0
+            self.report(kind, step, checksums=checksums, names=names, count=count)

@@ -71,7 +71,13 @@ def _answer_for_line() -> None:
     thread = _threads.training_thread() or 0
     _recorder.set_exception(_failures.summary_of(_exception_of(thread)))
     frames = sys._current_frames()
-    _recorder.answer_line(_line_of(frames.get(thread)), has_other_threads=len(frames) > 2)
+    _recorder.answer_line(
+        _line_of(frames.get(thread)),
+        has_other_threads=len(frames) > 2,
+        has_non_daemon_threads=any(
+            not one.daemon and one.ident != thread for one in threading.enumerate()
+        ),
+    )
 
 
 def _line_of(frame: FrameType | None) -> str:

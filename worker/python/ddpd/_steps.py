@@ -35,7 +35,7 @@ class StepTracker:
         self.why_hook_is_unused = "it applies only to DDP, and to the reduce-scatter of FSDP2"
         self.label = ""
         self._is_on = False
-        self._has_ddp = False
+        self.has_ddp = False
         self._model = 0
         self._is_scheduled = False  # a pipeline's schedule reports the passes itself
         self._in_forward = False
@@ -47,7 +47,7 @@ class StepTracker:
         self.steps = 0
 
     def start(self) -> None:
-        if not self._has_ddp and not self._is_on:
+        if not self.has_ddp and not self._is_on:
             self._is_on = True
             _patch_backward()
             _forward_watch.keep_from_dynamo(self._on_compiled_call)
@@ -55,7 +55,7 @@ class StepTracker:
 
     def yield_to_ddp(self) -> None:
         """From now on, DDP's reductions are the steps."""
-        self._has_ddp = True
+        self.has_ddp = True
         self._is_on = self._in_forward = False
         self._set_in_step(False)
         _forward_watch.remove()
