@@ -67,7 +67,8 @@ Json live_status(Job& job, bool with_ranks) {
   Json& stragglers = status["stragglers"] = Json::array();
   for (const Episode& episode : episodes) stragglers.push_back(episode.straggler.rank);
   Json& culprits = status["waited_for"] = Json::array();
-  for (const ProcessId& culprit : job.verdicts().stall().culprits) culprits.push_back(culprit.label());
+  for (const ProcessId& culprit : job.verdicts().stall().culprits)
+    culprits.push_back(culprit.label());
   status["episodes"] = list_as_json(episodes);
   status["findings"] = list_as_json(run.findings);
   if (with_ranks) status["ranks"] = ranks_as_json(job.queries().own_ranks());

@@ -267,7 +267,11 @@ std::optional<Stall> find_mismatch(std::span<const RankStatus> statuses, Duratio
     stall.is_in_ddp = stall.is_in_ddp || one->model != 0;
     if (std::ranges::count(stall.culprits, one->id) == 0) stall.waiters.push_back(one->id);
   }
-  stall.text += ". Waiting " + describe_groups(all, " on ", [](const RankStatus& one) { return "in " + describe_collective(one); }) + describe_scripts(all);
+  stall.text +=
+      ". Waiting " +
+      describe_groups(all, " on ",
+                      [](const RankStatus& one) { return "in " + describe_collective(one); }) +
+      describe_scripts(all);
   return stall;
 }
 

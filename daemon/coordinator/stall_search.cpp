@@ -165,11 +165,13 @@ std::optional<Stall> find_stall(std::span<const RankStatus> statuses, Duration t
     stall.text = fmt::format("no rank is behind in step {}, so look at the network",
                              uint64_t{lead.position_in(lead.model).step});
   } else {
-    stall.text = "ddpd finds no rank that is missing, so look at the network and the order of collectives";
+    stall.text =
+        "ddpd finds no rank that is missing, so look at the network and the order of collectives";
   }
-  stall.text += fmt::format(
-      ". Waiting for {:.0f} s, {}", in_seconds(stall.waited),
-      describe_groups(waiters, ": ", [](const RankStatus& one) { return "in " + describe_wait(one); }));
+  stall.text += fmt::format(". Waiting for {:.0f} s, {}", in_seconds(stall.waited),
+                            describe_groups(waiters, ": ", [](const RankStatus& one) {
+                              return "in " + describe_wait(one);
+                            }));
   std::ranges::copy(waiters, std::back_inserter(culprits));
   stall.text += describe_scripts(culprits);
   return stall;

@@ -23,7 +23,8 @@ std::string describe_wait(const RankStatus& waiter) {
   using region::Source;
   if (waiter.waits_in == Source::kGradients) return "the reduction of gradients";
   if (waiter.waits_in == Source::kBuffers) return "DDP's broadcast";
-  if (waiter.is_initializing()) return waiter.script.is_rank ? "init_process_group or new_group" : "init_process_group";
+  if (waiter.is_initializing())
+    return waiter.script.is_rank ? "init_process_group or new_group" : "init_process_group";
   const char* whose = waiter.waits_in == Source::kModel ? "a collective of the step"
                                                         : "a collective outside the step";
   if (waiter.collective.op == region::Op::kNone) return whose;
@@ -46,14 +47,16 @@ std::string describe_groups(const RankStatuses& ranks, const char* separator,
   for (size_t count = 0; const auto& [description, members] : groups) {
     if (++count > kMaxGroups)
       return fmt::format("{}; and {} more", text, groups.size() - kMaxGroups);
-    text += fmt::format("{}{}{}{}", text.empty() ? "" : "; ", description, separator, names_of(members));
+    text += fmt::format("{}{}{}{}", text.empty() ? "" : "; ", description, separator,
+                        names_of(members));
   }
   return text;
 }
 
 std::string describe_scripts(const RankStatuses& ranks) {
-  const std::string lines =
-      describe_groups(ranks, " on ", [](const RankStatus& one) { return one.script.line.empty() ? "" : "at " + printable(one.script.line); });
+  const std::string lines = describe_groups(ranks, " on ", [](const RankStatus& one) {
+    return one.script.line.empty() ? "" : "at " + printable(one.script.line);
+  });
   std::string text = lines.empty() ? "" : ". The script is " + lines;
   const auto raised = std::ranges::find_if(
       ranks, [](const RankStatus* one) { return !one->script.exception.empty(); });

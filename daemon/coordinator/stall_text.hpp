@@ -20,8 +20,8 @@ std::string describe_wait(const RankStatus& waiter);
 /// Why a rank does not go on, such as ": it has exited"; empty if nothing is known.
 std::string describe_state(const RankStatus& rank);
 
-/// Groups the ranks by their description: "A on rank 0, rank 1; B on rank 2", if `separator` is " on ". It leaves out those whose
-/// description is empty, and the groups after the first few.
+/// Groups the ranks by their description: "A on rank 0, rank 1; B on rank 2", if `separator` is "
+/// on ". It leaves out those whose description is empty, and the groups after the first few.
 std::string describe_groups(const RankStatuses& ranks, const char* separator,
                             const std::function<std::string(const RankStatus&)>& describe);
 

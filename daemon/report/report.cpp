@@ -18,7 +18,10 @@ std::string describe_exit(const RootCause& cause) {
   std::string text =
       fmt::format("{} on {} failed first: it {}", cause.id.name(), printable(cause.host), how);
   if (!cause.left_early.empty())
-    return fmt::format("rank {} had exited early with code 0, as one with fewer batches would. Of the others, {}, having lost a peer", fmt::join(cause.left_early, ", "), text);
+    return fmt::format(
+        "rank {} had exited early with code 0, as one with fewer batches would. Of the others, {}, "
+        "having lost a peer",
+        fmt::join(cause.left_early, ", "), text);
   if (!cause.is_certain)
     return text + ". But its communication had failed, so ddpd cannot tell which rank is at fault";
   return text;

@@ -76,16 +76,18 @@ ScriptSample script_in(const region::Region& shared) {
   // A step after the script's end shows that another thread is training.
   const bool goes_on =
       script.state == region::ScriptState::kEnded && script.ended_monotonic_ns == 0;
-  return {.state = goes_on ? region::ScriptState::kRunning : script.state.load(),
-          .peer_error = script.peer_error,
-          .is_rank = (shared.milestones & (region::kBecameRank | region::kModelWrapped)) != 0,
-          .line = has_answered ? text_of(script.line) : "",
-          .exception = text_of(script.exception),
-          .has_other_threads = script.line_request.answered == 0 || is_set(script.has_other_threads),
-          .has_uncounted_collectives = is_set(collectives.has_uncounted),
-          .may_communicate_in_background = is_set(collectives.is_used_in_background) || is_set(script.has_non_daemon_threads),
-          .has_open_sends = collectives.open_sends != 0,
-          .has_open_receives = collectives.open_receives != 0};
+  return {
+      .state = goes_on ? region::ScriptState::kRunning : script.state.load(),
+      .peer_error = script.peer_error,
+      .is_rank = (shared.milestones & (region::kBecameRank | region::kModelWrapped)) != 0,
+      .line = has_answered ? text_of(script.line) : "",
+      .exception = text_of(script.exception),
+      .has_other_threads = script.line_request.answered == 0 || is_set(script.has_other_threads),
+      .has_uncounted_collectives = is_set(collectives.has_uncounted),
+      .may_communicate_in_background =
+          is_set(collectives.is_used_in_background) || is_set(script.has_non_daemon_threads),
+      .has_open_sends = collectives.open_sends != 0,
+      .has_open_receives = collectives.open_receives != 0};
 }
 
 // The ring's oldest entries are skipped, since the worker may overwrite them during a read.

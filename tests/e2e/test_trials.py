@@ -18,8 +18,8 @@ def launcher(tmp_path, network):
 @pytest.mark.parametrize("seed", [0, 2, 3, 4, 7, 11])
 def test_a_rank_that_turns_slow_is_named_with_its_cause(launcher, seed):
     """One for each cause. A busy machine disturbs the simulator's times least."""
-    trial = slow_trial(seed, 0.6, device="sim") | {"step_seconds": 0.05}
-    assert run_slow_trial(launcher, trial, seconds=15) == RIGHT
+    trial = slow_trial(seed, 0.6, device="sim") | {"step_seconds": 0.08}
+    assert run_slow_trial(launcher, trial, seconds=20) == RIGHT
 
 
 @pytest.mark.parametrize("seed", [1, 4])

@@ -11,6 +11,7 @@ import dataclasses
 import functools
 import sys
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -29,7 +30,7 @@ class Part:
     count: int
     share_right: float
     forbidden: tuple = ()
-    needs_idle_cores: bool = False  # for its trials on the CPU, which then run one at a time
+    is_timed: bool = False  # and then its trials on the CPU run one at a time
 
 
 def slow_part(by, share_right):
@@ -44,7 +45,30 @@ PARTS = {
     "failures": Part(failure_trial, run_failure_trial, 200, 0.95, ("wrong rank", "unnoticed")),
     "guard": Part(corruption_trial, run_corruption_trial, 50, 1),
 }
-AT_ONCE = 4
+
+# The simulator's times hold only while the hosts keep ahead of their devices. So trials run side by
+# side only up to this load, to which a rank adds 1, or 3 under FSDP2.
+MAX_LOAD = 12
+
+
+class LoadLimit:
+    def __init__(self):
+        self._load = 0
+        self._changed = threading.Condition()
+        self._queue = threading.Lock()
+
+    @contextlib.contextmanager
+    def admitting(self, trial):
+        load = trial["ranks"] * (3 if trial["parallel"] == "fsdp" else 1)
+        with self._queue, self._changed:
+            self._changed.wait_for(lambda: self._load + load <= MAX_LOAD)
+            self._load += load
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._load -= load
+                self._changed.notify_all()
 
 
 def run_part(name, launcher, seeds, device):
@@ -54,17 +78,20 @@ def run_part(name, launcher, seeds, device):
     trials = [trial for trial in trials if device in (None, trial.get("device", "cpu"))]
     counts = collections.defaultdict(collections.Counter)
 
+    limit = LoadLimit()
+
     def run(trial):
         try:
-            outcome = part.run(launcher, trial)
+            with limit.admitting(trial) if part.is_timed else contextlib.nullcontext():
+                outcome = part.run(launcher, trial)
         except AssertionError as error:
             outcome = Outcome("error", str(error))
         counts[trial.get("device", "cpu")][outcome.verdict] += 1
         if outcome.verdict != "right":
             print(f"  {outcome.verdict}: {trial}\n    {outcome.detail[-1500:]}", file=sys.stderr)
 
-    alone = [t for t in trials if part.needs_idle_cores and t["device"] == "cpu"]
-    with concurrent.futures.ThreadPoolExecutor(AT_ONCE) as pool:
+    alone = [t for t in trials if part.is_timed and t["device"] == "cpu"]
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(run, [trial for trial in trials if trial not in alone]))
     for trial in alone:
         run(trial)
