@@ -7,7 +7,10 @@ target_link_libraries(idle_worker PRIVATE ddpd_record)
 add_executable(span_cost workers/span_cost.cpp)
 target_link_libraries(span_cost PRIVATE ddpd_record benchmark::benchmark_main)
 
-add_custom_target(benchmarks DEPENDS idle_worker span_cost)
+add_executable(analysis_cost workers/analysis_cost.cpp)
+target_link_libraries(analysis_cost PRIVATE ddpd_coordinator benchmark::benchmark_main)
+
+add_custom_target(benchmarks DEPENDS idle_worker span_cost analysis_cost)
 
 if(DDPD_TORCH)
   foreach(program bucket_cost collective_cost)

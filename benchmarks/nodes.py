@@ -1,15 +1,17 @@
-"""Measures rendezvous and restart time on many nodes, each a real daemon with its store proxy."""
+"""Measures jobs of many nodes: their rendezvous, their restart, and node 0's work in each step."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import socket
+import statistics
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
+from jobs import PROGRAMS
 from table import row, spread
 
 # In the first attempt rank 0 fails when told to, and the others sleep. In the second all exit with
@@ -58,8 +60,23 @@ def _meet_and_restart(count: int) -> tuple[float, float]:
 
 
 def nodes() -> None:
+    """Each node is a real daemon with its store proxy."""
     for count in (16, 128):
         meetings, restarts = zip(*(_meet_and_restart(count) for _ in range(3)), strict=True)
         for work, times in (("start and meet", meetings), ("restart", restarts)):
             each = f"{1e3 * sorted(times)[1] / count:.3g} ms a node"
             row(f"{count} nodes {work}", "", "", spread(times), each, "")
+
+
+def analysis() -> None:
+    command = [PROGRAMS / "analysis_cost", "--benchmark_repetitions=3", "--benchmark_format=json"]
+    output = subprocess.run(command, check=True, capture_output=True).stdout
+    times: dict[str, list[float]] = {}
+    for one in json.loads(output)["benchmarks"]:
+        if one.get("error_occurred"):
+            raise RuntimeError(one["error_message"])
+        if one["run_type"] == "iteration":
+            times.setdefault(one["label"], []).append(one["cpu_time"] / 1e9)
+    for label, seconds in times.items():
+        share = f"{statistics.median(seconds) / 0.25:.1%} of a core, at 250 ms a step"
+        row(f"Judge a step of {label}", "", "", spread(seconds), share, "")

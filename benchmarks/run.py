@@ -32,6 +32,7 @@ SUITES = {
         monitoring.idle,
         recovery.recovery,
         nodes.nodes,
+        nodes.analysis,
         inputs.inputs,
     )
 }

@@ -9,6 +9,9 @@ namespace {
 constexpr double kMinBlockSeconds = 0.025;
 constexpr double kMinWindowSeconds = 1.5;
 
+// A large job gets longer blocks, so that judging them takes a bounded share of a core.
+constexpr double kMinBlockSecondsPerRank = 100e-6;
+
 constexpr std::array<size_t, 5> kWindows{16, 24, 48, 96, 192};  // in blocks
 constexpr size_t kSearchesPerWindow = 8;
 
@@ -41,19 +44,24 @@ std::vector<Episode> EpisodeTracker::add(uint64_t step, const std::map<int, Step
   for (const auto& [number, steps] : ranks)
     seconds += steps.mean(region::kWhole) / static_cast<double>(ranks.size());
   std::vector<Episode> changed;
-  if (open_block_ && seconds >= kMinBlockSeconds) judge_block(*open_block_, changed);
+  if (open_block_ && seconds >= min_block_seconds()) judge_block(*open_block_, changed);
 
   for (const auto& [number, steps] : ranks) ranks_[number].open_block += steps;
   Block& block = open_block_ ? *open_block_ : open_block_.emplace(step);
   block.last_step = step;
   block.seconds += seconds;
-  if (block.seconds >= kMinBlockSeconds) judge_block(block, changed);
+  if (block.seconds >= min_block_seconds()) judge_block(block, changed);
   return changed;
+}
+
+double EpisodeTracker::min_block_seconds() const {
+  return std::max(kMinBlockSeconds, kMinBlockSecondsPerRank * static_cast<double>(ranks_.size()));
 }
 
 void EpisodeTracker::judge_block(const Block& block, std::vector<Episode>& changed) {
   blocks_.push_back(block);
   close_block();
+  excess_cache_.clear();
 
   std::vector<int> begun;
   for (const size_t length : kWindows) {
@@ -201,23 +209,35 @@ void EpisodeTracker::extend_episode(Rank& rank) {
   slow.ratio = slow.excess / usual;
 }
 
-// The job loses the time by which its slowest straggler is later than all other ranks. Several
-// stragglers share that, in proportion to their excess.
-double EpisodeTracker::seconds_lost_in(uint64_t block, const Rank& rank, double excess) const {
-  const size_t at = block - first_kept_;
-  double of_others = 0;
-  double highest = excess;
-  double sum = excess;
-  for (const auto& [number, other] : ranks_) {
-    if (&other == &rank) continue;
-    const double theirs = excess_in_block(other.history[at], ranks_.at(typical_).history[at],
-                                          /*by_forward_alone=*/false);
-    double& most = other.ongoing ? highest : of_others;
-    most = std::max(most, theirs);
-    if (other.ongoing) sum += std::max(theirs, 0.0);
+const EpisodeTracker::BlockExcess& EpisodeTracker::excess_of_all_in(size_t at) {
+  const auto [entry, is_new] = excess_cache_.try_emplace(at);
+  BlockExcess& all = entry->second;
+  if (!is_new) return all;
+  const Steps& typical = ranks_.at(typical_).history[at];
+  for (const auto& [number, rank] : ranks_) {
+    const double excess = excess_in_block(rank.history[at], typical, /*by_forward_alone=*/false);
+    if (!rank.ongoing) {
+      all.of_healthy = std::max(all.of_healthy, excess);
+    } else if (excess > 0) {
+      all.second_highest = std::max(all.second_highest, std::min(all.highest, excess));
+      all.highest = std::max(all.highest, excess);
+      all.sum += excess;
+    }
   }
-  if (excess <= 0 || highest <= of_others) return 0;
-  return (highest - of_others) * (excess / sum) * static_cast<double>(rank.history[at].count);
+  return all;
+}
+
+// The job loses the time by which its slowest straggler is later than all other ranks. Several
+// stragglers share that, in proportion to their excess. This one's is `excess`, which is clamped.
+double EpisodeTracker::seconds_lost_in(uint64_t block, const Rank& rank, double excess) {
+  const size_t at = block - first_kept_;
+  const BlockExcess& all = excess_of_all_in(at);
+  const double unclamped = excess_in_block(rank.history[at], ranks_.at(typical_).history[at],
+                                           /*by_forward_alone=*/false);
+  const double highest = std::max(excess, unclamped < all.highest ? all.highest : all.second_highest);
+  if (excess <= 0 || highest <= all.of_healthy) return 0;
+  const double share = excess / (all.sum - std::max(unclamped, 0.0) + excess);
+  return (highest - all.of_healthy) * share * static_cast<double>(rank.history[at].count);
 }
 
 // It also ends if the rank has become much slower still, or is now slow for another cause.

@@ -45,6 +45,16 @@ class EpisodeTracker {
     std::optional<Ongoing> ongoing;
   };
 
+  /// The ranks' extra busy seconds in one block.
+  struct BlockExcess {
+    double of_healthy = 0;  // the highest
+    // Of the stragglers:
+    double highest = 0;
+    double second_highest = 0;
+    double sum = 0;
+  };
+
+  double min_block_seconds() const;
   void judge_block(const Block& block, std::vector<Episode>& changed);
   void close_block();
   uint64_t end() const { return first_kept_ + blocks_.size(); }
@@ -56,7 +66,8 @@ class EpisodeTracker {
   std::vector<int> search_window(size_t length);
   void begin_episode(Rank& rank, Straggler found);
   void extend_episode(Rank& rank);
-  double seconds_lost_in(uint64_t block, const Rank& rank, double excess) const;
+  const BlockExcess& excess_of_all_in(size_t at);
+  double seconds_lost_in(uint64_t block, const Rank& rank, double excess);
   bool has_ended(const Rank& rank) const;
 
   bool is_on_device_;
@@ -64,6 +75,7 @@ class EpisodeTracker {
   std::vector<Block> blocks_;
   uint64_t first_kept_ = 0;
   std::optional<Block> open_block_;
+  std::map<size_t, BlockExcess> excess_cache_;  // by place in `blocks_`, for one judge_block()
   int typical_ = 0;  // the median of the ranks that are no stragglers
 };
 

@@ -29,7 +29,7 @@ void GuardJudge::add(const GuardReport& report, Time now, uint64_t steps) {
   if (!report.names.empty()) model.names = report.names;
 
   if (report.kind == "checksums") {
-    if (model.found.contains(Finding::kDiverged)) return;
+    if (diverged_.contains(model.label)) return;
     Comparison& comparison = model.comparisons.try_emplace(report.step, now).first->second;
     // A rank repeats a step's number in another script of the same worker.
     for (auto& [checksums, ranks] : comparison.ranks)
@@ -52,14 +52,14 @@ void GuardJudge::add(const GuardReport& report, Time now, uint64_t steps) {
 std::vector<Finding> GuardJudge::take(Time now, uint64_t steps, bool flushes) {
   std::vector<Finding> findings;
   for (auto& [key, model] : models_) {
-    while (!model.comparisons.empty() && !model.found.contains(Finding::kDiverged)) {
+    while (!model.comparisons.empty() && !diverged_.contains(model.label)) {
       const auto& [step, oldest] = *model.comparisons.begin();
       if (oldest.count < model.group_size && now < oldest.since + kMaxWait && !flushes &&
           model.comparisons.size() <= kMaxOpenComparisons)
         break;
       if (oldest.ranks.size() > 1) {
         findings.push_back(finding_of(model, step, oldest));
-        model.found.insert(Finding::kDiverged);
+        diverged_.insert(model.label);
       } else if (oldest.count >= model.group_size) {
         model.equal_at = step;
       }

@@ -22,7 +22,7 @@ struct GuardReport {
   uint64_t count = 0;  // of parameters that are not finite, or of steps without a reduction
 
   std::vector<uint32_t> checksums;  // one for each parameter
-  std::vector<std::string> names;   // of those; only in the first report of the group's first rank
+  std::vector<std::string> names;   // of those; only from the group's first rank, if some are new
 };
 
 /// Compares the ranks' GuardReports of one attempt. A model gets at most one Finding of each kind,
@@ -58,13 +58,14 @@ class GuardJudge {
     std::map<Finding::Kind, Suspicion> suspicions;
     std::map<uint64_t, Comparison> comparisons;  // by step
     std::optional<uint64_t> equal_at;
-    std::set<Finding::Kind> found;
+    std::set<Finding::Kind> found;  // of the suspicions
   };
 
   static Finding finding_of(const Model& model, Finding::Kind kind, const Suspicion& suspicion);
   static Finding finding_of(const Model& model, uint64_t step, const Comparison& comparison);
 
   std::map<std::pair<std::string, std::string>, Model> models_;  // by group and label
+  std::set<std::string> diverged_;  // labels; a sharded model has a group for each shard
 };
 
 }  // namespace ddpd

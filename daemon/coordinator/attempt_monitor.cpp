@@ -9,8 +9,8 @@
 namespace ddpd {
 namespace {
 
-// So that what other nodes are about to send is judged together with the first report.
-constexpr std::chrono::milliseconds kGatherFor{100};
+// So that the traffic stays linear in a job's size, however many of its ranks are slow.
+constexpr size_t kMaxBroadcastEpisodes = 16;
 
 std::vector<RankStatus> with_host(std::vector<RankStatus> statuses, const std::string& host) {
   for (RankStatus& status : statuses) status.host = host;
@@ -27,6 +27,7 @@ AttemptMonitor::AttemptMonitor(const JobSpec& job, NodeTable& nodes, int attempt
     : job_(job),
       nodes_(nodes),
       attempt_(attempt),
+      gather_for_(StallDetector::report_period(world_size) / 4),
       stall_detector_(job.stall),
       analysis_(attempt, world_size) {
   for (const auto& [inbox, node] : nodes.by_inbox) statuses_[node.ranks.node];
@@ -39,18 +40,18 @@ void AttemptMonitor::receive(const NodeTable::Node& node, const message::ToCoord
   if (const auto* idle = std::get_if<message::IdleRanks>(&message)) {
     status.idle = {with_host(idle->ranks, node.hello.host), idle->is_all};
     for (const RankStatus& one : idle->ranks) places_[one.id.label()] = place;
-    check_stall_at_ = std::min(check_stall_at_, now + kGatherFor);
+    check_stall_at_ = std::min(check_stall_at_, now + gather_for_);
   } else if (const auto* done = std::get_if<message::AttemptDone>(&message)) {
     status.ended = with_host(done->ranks, node.hello.host);
     status.is_done = true;
     for (const RankStatus& one : done->ranks) places_[one.id.label()] = place;
   } else if (const auto* steps = std::get_if<message::StepReport>(&message)) {
     analysis_.add(*steps, node.hello.host, now);
-    analyze_at_ = std::min(analyze_at_, now + kGatherFor);
+    analyze_at_ = std::min(analyze_at_, now + gather_for_);
   } else if (const auto* report = std::get_if<GuardReport>(&message)) {
     places_[std::to_string(report->rank)] = place;
     if (compares_replicas_ || report->kind != "checksums") analysis_.add(*report, now);
-    analyze_at_ = std::min(analyze_at_, now + kGatherFor);
+    analyze_at_ = std::min(analyze_at_, now + gather_for_);
   }
 }
 
@@ -88,7 +89,7 @@ void AttemptMonitor::analyze(Time now, bool is_over) {
     if (node.hello.node == 0 && !results.shortest_waits.steps.empty())
       nodes_.send(inbox, results.shortest_waits);
   }
-  for (const Episode& episode : results.episodes) nodes_.broadcast(episode);
+  for (const Episode& episode : results.episodes) announce(episode);
   for (const Finding& finding : results.findings) {
     nodes_.broadcast(finding);
     const bool is_non_finite = finding.kind == Finding::kNonFinite;
@@ -99,6 +100,18 @@ void AttemptMonitor::analyze(Time now, bool is_over) {
     cause.is_certain = finding.singles_out_ranks;
     faults_.push_back({cause, now});
   }
+}
+
+// Node 0 and the straggler's own node hear of every episode.
+void AttemptMonitor::announce(const Episode& episode) {
+  const int rank = episode.straggler.rank;
+  const bool is_broadcast =
+      is_broadcast_.try_emplace(rank, is_broadcast_.size() < kMaxBroadcastEpisodes).first->second;
+  for (const auto& [inbox, node] : nodes_.by_inbox) {
+    const bool is_own = rank >= node.ranks.first_rank && rank - node.ranks.first_rank < node.hello.workers;
+    if (is_broadcast || is_own || node.hello.node == 0) nodes_.send(inbox, episode);
+  }
+  if (episode.is_over) is_broadcast_.erase(rank);
 }
 
 RootCause AttemptMonitor::cause_at(const ProcessId& process, RootCause::Kind kind,

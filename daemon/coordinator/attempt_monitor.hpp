@@ -45,18 +45,21 @@ class AttemptMonitor {
 
   void check_stall(Time now);
   void analyze(Time now, bool is_over);
+  void announce(const Episode& episode);
   RootCause cause_at(const ProcessId& process, RootCause::Kind kind, std::string detail) const;
   RootCause cause_of(const Stall& stall) const;
 
   const JobSpec& job_;
   NodeTable& nodes_;
   int attempt_;
+  Duration gather_for_;  // so that what other nodes are about to send is judged with a report
   std::map<int, NodeStatus> statuses_;                         // by node
   std::map<std::string, std::pair<int, std::string>> places_;  // node and host, by `rank` label
   StallDetector stall_detector_;
   Time check_stall_at_ = Time::max();
   LiveAnalysis analysis_;
   Time analyze_at_ = Time::max();
+  std::map<int, bool> is_broadcast_;  // for each straggler
   bool compares_replicas_ = true;
   std::vector<Fault> faults_;
 };

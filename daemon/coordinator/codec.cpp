@@ -1,6 +1,9 @@
 #include "daemon/coordinator/codec.hpp"
 
+#include <fmt/ranges.h>
+
 #include <bit>
+#include <charconv>
 
 #include "config/hook_reader.hpp"
 #include "config/job_writer.hpp"
@@ -62,6 +65,27 @@ DDPD_FIELDS(AttemptEndpoints, master_host, master_port, server_host, server_port
 
 namespace message {
 
+// Node 0 reads every step of every rank. As one string of numbers, each followed by a space, they
+// take a fraction of the time that JSON values would.
+void to_json(Wire& out, const RankSteps& one) {
+  std::string numbers;
+  for (const auto& parts : one.steps) numbers += fmt::format("{} ", fmt::join(parts, " "));
+  out = {one.rank, one.stage, one.clock, one.has_ddp, one.first, numbers};
+}
+
+void from_json(const Wire& in, RankSteps& one) {
+  one = {in.at(0), in.at(1), in.at(2), in.at(3), in.at(4)};
+  const auto& numbers = in.at(5).get_ref<const std::string&>();
+  const char* const end = numbers.data() + numbers.size();
+  for (const char* next = numbers.data(); next != end;) {
+    for (uint64_t& part : one.steps.emplace_back()) {
+      const auto [after, error] = std::from_chars(next, end, part);
+      if (error != std::errc() || after == end) throw std::runtime_error("a step is damaged");
+      next = after + 1;
+    }
+  }
+}
+
 DDPD_FIELDS(RunProgress, id, attempts, elapsed, steps)
 // With defaults, so that the Hello of another protocol version is understood.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Hello, protocol, job_id, nodes, max_restarts,
@@ -73,7 +97,6 @@ DDPD_FIELDS(Stop, signal, workers_signalled)
 DDPD_FIELDS(AttemptFailing, age, lost_peer)
 DDPD_FIELDS(AttemptDone, cause, failure, blames_switch, succeeded, can_restart, steps, ranks)
 DDPD_FIELDS(IdleRanks, ranks, is_all)
-DDPD_FIELDS(RankSteps, rank, stage, clock, has_ddp, first, steps)
 DDPD_FIELDS(StepReport, ranks)
 DDPD_FIELDS(Query, kind, id, asker)
 DDPD_FIELDS(RankSummary, rank, host, up, steps, step_ns, buckets, hook_ns, wait_ns,

@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::chrono::seconds kShortestStall{1};  // that may explain a timeout
 constexpr std::chrono::seconds kMismatchAfter{2};
+constexpr std::chrono::seconds kTimeToExit{10};  // Python needs seconds to unload torch
 constexpr std::chrono::seconds kMinEventInterval{1};
 
 // A worker that holds the GIL needs over 1 s to save its stacks. In a mismatch, none holds it.
@@ -41,6 +42,10 @@ Duration StallDetector::report_after(const StallSpec& spec) {
       {threshold_of(spec) / 4, threshold_of(spec.no_progress) / 4, kShortestStall});
 }
 
+Duration StallDetector::report_period(int world_size) {
+  return std::chrono::milliseconds(400) * (1 + (world_size / 1024));
+}
+
 std::optional<StallDetector::Verdict> StallDetector::judge(std::span<const RankStatus> statuses,
                                                            bool has_all_ranks) const {
   const auto has_reached = [](const Stall& stall, std::optional<Duration> limit) {
@@ -54,7 +59,8 @@ std::optional<StallDetector::Verdict> StallDetector::judge(std::span<const RankS
     if (stall && spec_.fail_on_mismatch) return Verdict{*stall, /*is_fatal=*/true};
   }
   if (!stall) stall = find_stall(statuses, threshold_of(spec_));
-  if (!stall && has_all_ranks) stall = find_hang_at_exit(statuses, threshold_of(spec_));
+  if (!stall && has_all_ranks)
+    stall = find_hang_at_exit(statuses, std::max<Duration>(threshold_of(spec_), kTimeToExit));
   if (stall) stall->counts = stall->is_in_step || spec_.include_script;
   if (stall && !stall->counts && !has_reached(*stall, spec_.warn_after)) stall.reset();
   const bool is_fatal = stall && stall->counts && has_reached(*stall, spec_.fail_after);

@@ -12,6 +12,8 @@ class StallDetector {
 
   /// A node must report each rank that has made no step for this long.
   static Duration report_after(const StallSpec& spec);
+  /// It repeats that report so often: more rarely in a large job, so that node 0 keeps up.
+  static Duration report_period(int world_size);
 
   /// `has_all_ranks` says that no rank of the job is missing from `statuses`. kStalled comes again
   /// if the culprits change. kFail comes once, and after kStalled.

@@ -6,6 +6,7 @@
 namespace ddpd {
 namespace {
 
+constexpr std::chrono::milliseconds kSamplePeriod{200};
 constexpr size_t kMaxStepsInReport = 1024;  // keeps a message far below the limit of 1 MiB
 
 }  // namespace
@@ -15,7 +16,7 @@ ProgressPoller::ProgressPoller(const JobContext& context, const Attempt& attempt
       attempt_(attempt),
       send_(std::move(send)),
       timer_(context.loop, [this] { sample(); }) {
-  timer_.every(std::chrono::milliseconds(200));
+  timer_.every(kSamplePeriod);
 }
 
 void ProgressPoller::sample() {
@@ -23,9 +24,9 @@ void ProgressPoller::sample() {
   sampled_at_ += passed;
   for (size_t process = 0; process < attempt_.size(); ++process)
     read(process, passed, /*has_just_exited=*/false);
-  if (++samples_ % 2 != 0) return;
-  send_steps();
-  send_idle_ranks();
+  if (++samples_ % 2 == 0) send_steps();
+  const Duration period = StallDetector::report_period(attempt_.plan().ranks.world_size);
+  if (samples_ % (period / kSamplePeriod) == 0) send_idle_ranks();
 }
 
 void ProgressPoller::read(size_t process, Duration passed, bool has_just_exited) {

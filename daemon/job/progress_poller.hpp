@@ -46,7 +46,7 @@ class ProgressPoller {
   message::StepReport steps_;
   size_t unsent_steps_ = 0;
   Time sampled_at_ = Clock::now();
-  uint64_t samples_ = 0;
+  int64_t samples_ = 0;
   bool has_reported_idle_ = false;
   Timer timer_;
 };

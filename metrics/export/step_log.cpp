@@ -17,21 +17,6 @@ Steps& Steps::operator+=(const Steps& more) {
   return *this;
 }
 
-double Steps::mean(size_t part) const {
-  return static_cast<double>(ns[part]) / 1e9 / static_cast<double>(std::max<uint64_t>(count, 1));
-}
-
-double Steps::waiting() const {
-  return mean(region::kGradients) + mean(region::kBuffers) + mean(region::kModel) +
-         mean(region::kScript);
-}
-
-double Steps::busy() const { return std::max(0.0, mean(region::kWhole) - waiting()); }
-
-double Steps::rest() const {
-  return std::max(0.0, busy() - mean(region::kForward) - mean(region::kBackward));
-}
-
 void StepLog::add(uint64_t first_step, const Steps& steps) {
   if (first_step >= kLastStep || steps.count == 0) return;
   while (first_step / stride_ >= kMaxBlocks) coarsen(2 * stride_);

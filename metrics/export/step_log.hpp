@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "protocol/progress.hpp"
@@ -14,11 +15,18 @@ struct Steps {
   Steps& operator+=(const Steps& more);
 
   /// Seconds for one step.
-  double mean(size_t part) const;
-  double waiting() const;
-  double busy() const;
+  double mean(size_t part) const {
+    return static_cast<double>(ns[part]) / (1e9 * static_cast<double>(std::max<uint64_t>(count, 1)));
+  }
+  double waiting() const {
+    return mean(region::kGradients) + mean(region::kBuffers) + mean(region::kModel) +
+           mean(region::kScript);
+  }
+  double busy() const { return std::max(0.0, mean(region::kWhole) - waiting()); }
   /// Busy, but neither in forward nor in backward.
-  double rest() const;
+  double rest() const {
+    return std::max(0.0, busy() - mean(region::kForward) - mean(region::kBackward));
+  }
 };
 
 /// A rank's steps over a run of any length, in a bounded number of blocks. Block i has the steps

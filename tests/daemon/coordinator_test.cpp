@@ -128,6 +128,31 @@ TEST(Coordinator, BlamesTheCulpritOfAStallWhenAWatchdogAbortsARankThatWaits) {
   EXPECT_EQ(cause_after_a_stall(SIGABRT, /*has_ended=*/true).id.index, 0);
 }
 
+TEST(Coordinator, OnlyNode0AndTheirOwnNodesHearOfAllOfManyStragglers) {
+  constexpr int kNodes = 64;
+  constexpr int kSlowNodes = 20;  // from node 1 on
+  Nodes nodes(kNodes);
+  nodes.meet();
+  for (int node = 0; node < kNodes; ++node) {
+    std::array<uint64_t, region::kStepParts> step{};
+    step[region::kWhole] = step[region::kForward] =
+        node >= 1 && node <= kSlowNodes ? 150'000'000 : 100'000'000;
+    StepReport report;
+    for (const int rank : {2 * node, (2 * node) + 1})
+      report.ranks.push_back({.rank = rank, .steps = std::vector(30, step)});
+    nodes.say(node, decode<ToCoordinator>(encode<ToCoordinator>({"a", 0, report})).body);
+  }
+  nodes.advance(1s);
+  const auto stragglers_known_to = [&nodes](int node) {
+    std::set<int> ranks;
+    while (const auto episode = nodes.take<Episode>(node)) ranks.insert(episode->straggler.rank);
+    return ranks.size();
+  };
+  EXPECT_EQ(stragglers_known_to(0), 2U * kSlowNodes);
+  EXPECT_EQ(stragglers_known_to(kSlowNodes), 18U);
+  EXPECT_EQ(stragglers_known_to(kSlowNodes + 1), 16U);
+}
+
 TEST(Coordinator, StartsWhenAllHaveComeAndEndsWhenAllAreDone) {
   Nodes nodes(3);
   nodes.say(2, nodes.hello(2));

@@ -72,6 +72,12 @@ TEST_F(Guard, ModelsOfOtherGroupsAreNotCompared) {
   EXPECT_THAT(judge.take(now, steps, /*flushes=*/true), IsEmpty());
 }
 
+TEST_F(Guard, AModelWhoseShardsHaveAllDivergedGetsOneFinding) {
+  for (int rank = 0; rank < 8; ++rank)
+    checksums(rank, 0, {static_cast<uint32_t>(rank), 0}, rank < 4 ? "g" : "h");
+  EXPECT_EQ(take().size(), 1U);
+}
+
 TEST_F(Guard, TheFirstBadGradientIsNamedThoughItsReportComesLast) {
   for (const int rank : {0, 1, 2}) non_finite(rank, 51);
   now += 2s;

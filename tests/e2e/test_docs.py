@@ -14,6 +14,7 @@ from harness import (
     DDPD,
     DEADLINE,
     ROOT,
+    SCRIPTS,
     RunFolder,
     ddpd,
     python,
@@ -105,6 +106,8 @@ class Terminal:
             return wait_for(self.status, "the service")
         if command in ("status", "switch-hook", "report") and not self.status().get("daemons"):
             self.train("job.yaml")
+        if command == "stacks":  # only Python has any
+            self.train("--nproc-per-node=2", SCRIPTS / "guarded.py", "endless")
         if arguments == ("--watch",):
             assert self.begin(command, *arguments, stdout=subprocess.PIPE).stdout.readline()
             return None

@@ -15,7 +15,7 @@ CHECKS = ROOT / "tests" / "gpu" / "checks.py"
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
 @pytest.mark.parametrize(
     "part",
-    ["hooks", "timing", "python", "capture", "stall", "memory", "overlap", "overhead", "cpp"],
+    ["hooks", "timing", "python", "capture", "stall", "guard", "memory", "overlap", "overhead", "cpp"],
 )
 def test_the_checks_pass_on_a_gpu(tmp_path, part):
     assert " 0 FAILED" in call(*script(CHECKS, part, "--output", tmp_path))
@@ -42,4 +42,4 @@ def test_a_part_of_the_checks_runs_alone_and_keeps_its_output(tmp_path):
 
 @pytest.mark.long
 def test_all_the_checks_hold_on_the_simulator(tmp_path):
-    assert check_on_simulator(tmp_path).count("on the simulator, not a GPU") == 10
+    assert check_on_simulator(tmp_path).count("on the simulator, not a GPU") == 11

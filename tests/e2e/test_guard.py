@@ -57,6 +57,18 @@ def test_a_bad_gradient_that_crashes_all_ranks_is_traced_to_its_rank(guarded):
     assert (cause["kind"], cause["rank"], cause["certain"]) == ("non_finite", 1, True)
 
 
+@pytest.mark.parametrize(
+    ("fault", "ranks", "step"),
+    [("other_seeds", ([0, 2, 4], [1, 3, 5]), 1), ("flipped_bit", ([3],), 16)],
+)
+def test_the_replicas_of_a_shard_are_compared(start, fault, ranks, step):
+    run = start(preloaded("guarded.py", f"hybrid_with_{fault}"), 6).wait()
+    assert run.metrics.hook_calls(model="Hybrid") > 0
+    (found,) = run.report["findings"]
+    assert (found["kind"], found["step"], found["parameter"]) == ("diverged", step, "1.weight")
+    assert found["ranks"] in ranks
+
+
 def test_fail_ends_each_attempt_on_all_nodes(start_node):
     keys = {"guard": {"non_finite": "fail"}, "restart": {"max": 1, "backoff": 0}}
     runs = [start_node(node, preloaded("guarded.py", "endless_nan"), **keys) for node in (0, 1)]

@@ -61,6 +61,7 @@ def test_it_has_torchruns_weights_and_its_slow_and_its_stuck_rank_are_named(
     assert_same_results(run, under_torchrun(tmp_path, ranks, kind=kind))
     assert_counts(run, kind, ranks)
     assert "no hook was ever called" not in run.stderr
+    assert run.report["findings"] == []
     if (kind, ranks) == ("Schedule1F1B", 2):
         assert stragglers(run) == []
         assert "No two ranks run the same stage" in run.stderr

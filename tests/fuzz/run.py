@@ -38,14 +38,24 @@ def requests():
 
 def messages():
     """Each is [inbox, sequence, kind, fields], for the Coordinator or for a node."""
+    script = {"state": 0, "peer_error": 0, "is_rank": True, "line": "a.py:1", "exception": ""}
+    script |= {"has_other_threads": False, "has_uncounted_collectives": False}
+    script |= {"may_communicate_in_background": False}
+    script |= {"has_open_sends": False, "has_open_receives": False}
+    group = {"rank": 1, "size": 2, "sequence": 3, "launched": 3, "signatures": [1]}
     rank = {"id": {"is_server": False, "index": 1}, "state": 0, "waits_in": 1, "model": 1}
+    rank |= {"is_presumed": False, "waited": 99, "idle": 99, "exiting": 0, "script": script}
+    rank |= {"collective": {"op": 1, "group": 1, "group_label": "g", "sequence": 3, "peer": -1}}
+    rank |= {"positions": [[1, [3, 0]]], "groups": [[1, group]]}
     for kind, fields in (
         (0, {"nodes": 2, "node": 1, "lost_after": 30, "active_hook": "fp16"}),
         (3, {"signal": 15, "workers_signalled": True}),
         (4, {"age": 0.5, "lost_peer": False}),
-        (6, {"ranks": [rank | {"waited": 99, "positions": [[1, [3, 0]]]}]}),
+        (6, {"ranks": [rank], "is_all": True}),
         (7, {"hook": "{name: powersgd, rank: 2}", "timeout": None}),
         (8, {"generation": 1, "kind": 2, "objection": "", "hook": "int8"}),
+        (10, {"ranks": [[one, -1, 0, True, 0, "90000000 " * 40] for one in (0, 1)]}),
+        (11, {"kind": "checksums", "model": "a", "group_size": 2, "checksums": [1, 2]}),
         (11, {"exit_code": 1, "stop_signal": 0, "cause": None, "error": "a"}),
     ):
         yield json.dumps(["a", 0, kind, fields])

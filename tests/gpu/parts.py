@@ -1,5 +1,6 @@
 """The parts of the checks. Each runs jobs, and judges what they found."""
 
+import itertools
 import os
 import re
 import sys
@@ -98,6 +99,19 @@ def stall(runner):
         cause = job.report["root_cause"]
         holds = (cause["kind"], cause["rank"]) == ("stall", 1) and median_of(job, hook="allreduce")
         runner.expect(holds, job.layout, cause["detail"])
+
+
+@part
+def guard(runner):
+    """one NaN and one flipped bit are found, and the host never waits for that"""
+    for ranks, in_python in itertools.product([2] if runner.simulator else [1, 2], [False, True]):
+        if not (job := runner.job(runner.worker("corrupted.py"), ranks, in_python=in_python)):
+            continue
+        found = {(f["model"], f["kind"], f["step"], f["parameter"]) for f in job.report["findings"]}
+        planted = {("NotFinite", "non_finite", job.results[0], "0.weight")}
+        planted |= {("Flipped", "diverged", 16, "0.weight")} if ranks > 1 else set()
+        holds = found == planted and median_of(job, hook="allreduce")
+        runner.expect(holds, job.layout + ", in Python" * in_python, str(found))
 
 
 @part

@@ -9,6 +9,8 @@ import torch.distributed as dist
 from common import generator, named
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import post_localSGD_hook as local_sgd
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
@@ -151,6 +153,28 @@ def nan_then_crash():
         loss_of(model, step, is_bad=(step, rank) == (9, 1)).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1, error_if_nonfinite=True)
         optimizer.step()
+
+
+def hybrid_sharded(seed):
+    """Each shard has three replicas. Unlike DDP, FSDP2 does not copy rank 0's weights."""
+    torch.manual_seed(seed)
+    model = named("Hybrid", nn.Linear(4, 4), nn.Linear(4, 4))
+    mesh = init_device_mesh("cpu", (3, 2), mesh_dim_names=("replicate", "shard"))
+    fully_shard(model[0], mesh=mesh)
+    return fully_shard(model, mesh=mesh)
+
+
+def hybrid_with_other_seeds():
+    train(hybrid_sharded(seed=rank))
+
+
+def hybrid_with_flipped_bit():
+    model = hybrid_sharded(seed=0)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    train(model, 15, optimizer)
+    if rank == 3:
+        model[1].weight.detach().to_local().view(torch.int32)[1, 2] ^= 1 << 12
+    train(model, 5, optimizer)
 
 
 def endless():

@@ -4,7 +4,7 @@ import sys
 
 import torch
 import torch.distributed as dist
-from rank import backend, delay, device, finish, gradients_of, named, rank, wrapped
+from rank import delay, device, finish, gradients_of, host_waits_forbidden, named, rank, wrapped
 from torch import nn
 
 ALLOWED_ERRORS = dict.fromkeys(["allreduce", "hybrid", "rpc", "sparse_rpc", "python"], 1e-5)
@@ -32,11 +32,8 @@ def train(model, forbids_waiting=False):
     for step, row in enumerate(rows):
         model.zero_grad()
         loss = model(row)
-        if forbids_waiting and step > 1:
-            torch.cuda.set_sync_debug_mode("error")
-        loss.backward()
-        if forbids_waiting:
-            torch.cuda.set_sync_debug_mode("default")
+        with host_waits_forbidden(forbids_waiting and step > 1):
+            loss.backward()
         found.append(gradients_of(model))
     return torch.stack(found)
 
@@ -46,7 +43,7 @@ results = {}
 for hook in sys.argv[1:] or ALLOWED_ERRORS:
     is_sparse = hook in ("hybrid", "rpc", "sparse_rpc")
     model = wrapped(named(hook, Probe)(is_sparse), hook, bucket_cap_mb=0.25)
-    found = train(model, forbids_waiting=backend == "nccl" and not is_sparse)
+    found = train(model, forbids_waiting=not is_sparse)
     first = found.clone()
     dist.broadcast(first, 0)
     error = ((found - expected).norm(dim=1) / expected.norm(dim=1)).max().item()

@@ -52,6 +52,17 @@ def wrapped(module, hook=None, **options):
         return nn.parallel.DistributedDataParallel(module.to(device), **options)
 
 
+@contextlib.contextmanager
+def host_waits_forbidden(applies):
+    """Over NCCL, makes torch raise at any operation that waits for the device."""
+    if not applies or backend != "nccl":
+        yield
+        return
+    torch.cuda.set_sync_debug_mode("error")
+    yield
+    torch.cuda.set_sync_debug_mode("default")
+
+
 def gradients_of(model):
     return torch.cat([p.grad.to_dense().flatten() for p in model.parameters()])
 

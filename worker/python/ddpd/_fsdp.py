@@ -16,10 +16,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ddpd import _device, _guard, _meter, _recorder, _reduce_scatter
+from ddpd import _device, _fsdp_guard, _meter, _recorder, _reduce_scatter
 from ddpd._environment import job_hook, job_variables
-from ddpd._finite_check import FiniteCheck
-from ddpd._gradient_check import BadGradient, GradientCheck
 from ddpd._groups import backend_name
 from ddpd._patching import Function, call_without_dynamo, when_imported, wrap
 from ddpd._protocol import Family, Source, Variable
@@ -28,8 +26,6 @@ from ddpd._steps import tracker
 # With one hardware queue, a timing event behind the reduce-scatter would hold up backward. So its
 # completion is reported on the model's stream, once that has waited for it.
 _unreported: list[Callable[[], None]] = []
-
-_finite_check = FiniteCheck()
 
 
 def patch() -> None:
@@ -71,41 +67,17 @@ def _report_completions() -> None:
 def _with_hook(reduce: Function) -> Function:
     names = list(inspect.signature(reduce).parameters)
     comm_at, divisor_at = names.index("reduce_scatter_comm"), names.index("gradient_divide_factor")
+    replicas_at = names.index("all_reduce_group")
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if len(args) <= divisor_at or torch.compiler.is_compiling():
+        if len(args) <= max(divisor_at, replicas_at) or torch.compiler.is_compiling():
             return reduce(*args, **kwargs)
         _report_completions()
-        # Beside a DDP model, the steps of this one are not counted.
-        if not tracker.has_ddp and (check := call_without_dynamo(_gradient_check)):
-            check.run(_check_gradients, check, *args[:2])
+        call_without_dynamo(_fsdp_guard.before_reduction, *args[:2], args[replicas_at])
         hooked = _HookedReduceScatter(args[comm_at], args[divisor_at])
         return reduce(*args[:comm_at], hooked, *args[comm_at + 1 :], **kwargs)
 
     return wrapper
-
-
-@functools.cache
-def _gradient_check() -> GradientCheck | None:
-    if not _guard.is_on(Variable.NO_FINITE_CHECK):
-        return None
-    tracker.model_number()  # gives it a label
-    return GradientCheck(tracker.label, None, lambda: tracker.steps, _take_bad_gradients)
-
-
-def _take_bad_gradients() -> list[BadGradient]:
-    return [
-        (step, parameter._param_fqn or "a parameter", parameter.sharded_param._local_tensor)
-        for step, parameter in _finite_check.take()
-    ]
-
-
-def _check_gradients(
-    check: GradientCheck, parameters: list[Any], gradients: list[torch.Tensor]
-) -> None:
-    _finite_check.add(tracker.steps, gradients[::-1], parameters[::-1])
-    if not tracker.has_optimizer:
-        check.poll(has_failed=False)
 
 
 class _HookedReduceScatter:

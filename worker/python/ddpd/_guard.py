@@ -36,10 +36,7 @@ class Check:
     def set_group(self, group: dist.ProcessGroup | None) -> None:
         """`group` has the ranks whose reports are compared. None stands for all."""
         group = group or dist.group.WORLD
-        try:
-            ranks = dist.get_process_group_ranks(group)
-        except (KeyError, RuntimeError, ValueError):  # the script has made the group by hand
-            ranks = list(range(group.size() if group else 1))
+        ranks = ranks_of(group) or list(range(group.size() if group else 1))
         name = f"{getattr(group, 'group_name', '')}/{zlib.crc32(str(ranks).encode())}"
         self._identity |= {"group": name, "group_size": len(ranks)}
 
@@ -68,6 +65,14 @@ class Check:
         """The fields are those of GuardReport, in daemon/analysis/guard_judge.hpp."""
         report = self._identity | {"kind": kind, "step": step} | fields
         _recorder.send_guard_report(json.dumps(report, ensure_ascii=False, separators=(",", ":")))
+
+
+def ranks_of(group: dist.ProcessGroup | None) -> list[int]:
+    """Returns none for a group that the script has made by hand."""
+    try:
+        return dist.get_process_group_ranks(group)
+    except (KeyError, RuntimeError, ValueError):
+        return []
 
 
 def is_on(variable_for_off: str) -> bool:
