@@ -15,7 +15,8 @@ constexpr int kWarmUpSteps = 256;  // fill the longest window
 
 class LargeJob {
  public:
-  LargeJob(int ranks, int stragglers) : ranks_(ranks), stragglers_(stragglers), analysis_(0, ranks) {}
+  LargeJob(int ranks, int stragglers)
+      : ranks_(ranks), stragglers_(stragglers), analysis_(0, ranks) {}
 
   /// Returns the nodes' messages about the next step, which takes 250 ms.
   std::vector<std::string> step() {

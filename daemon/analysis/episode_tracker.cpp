@@ -234,7 +234,8 @@ double EpisodeTracker::seconds_lost_in(uint64_t block, const Rank& rank, double 
   const BlockExcess& all = excess_of_all_in(at);
   const double unclamped = excess_in_block(rank.history[at], ranks_.at(typical_).history[at],
                                            /*by_forward_alone=*/false);
-  const double highest = std::max(excess, unclamped < all.highest ? all.highest : all.second_highest);
+  const double highest =
+      std::max(excess, unclamped < all.highest ? all.highest : all.second_highest);
   if (excess <= 0 || highest <= all.of_healthy) return 0;
   const double share = excess / (all.sum - std::max(unclamped, 0.0) + excess);
   return (highest - all.of_healthy) * share * static_cast<double>(rank.history[at].count);

@@ -76,7 +76,7 @@ class EpisodeTracker {
   uint64_t first_kept_ = 0;
   std::optional<Block> open_block_;
   std::map<size_t, BlockExcess> excess_cache_;  // by place in `blocks_`, for one judge_block()
-  int typical_ = 0;  // the median of the ranks that are no stragglers
+  int typical_ = 0;                             // the median of the ranks that are no stragglers
 };
 
 }  // namespace ddpd

@@ -89,8 +89,8 @@ void send_status(const Json& status, const std::map<size_t, Job*>& jobs, const R
     if (!status.at("jobs").at(index).contains("ranks") || nodes == 1) continue;
     ++draft->open_parts;
     job->queries().ask(message::Query::Kind::kRanks,
-                       [=](const message::Answer& merged, int silent_nodes) {
-                         Json& own = draft->status.at("jobs").at(index);
+                       [=, position = index](const message::Answer& merged, int silent_nodes) {
+                         Json& own = draft->status.at("jobs").at(position);
                          // Without the Coordinator, this node's own ranks stay.
                          if (silent_nodes < nodes) own["ranks"] = ranks_as_json(merged.ranks);
                          own["silent_nodes"] = std::min(silent_nodes, nodes - 1);

@@ -108,7 +108,8 @@ void AttemptMonitor::announce(const Episode& episode) {
   const bool is_broadcast =
       is_broadcast_.try_emplace(rank, is_broadcast_.size() < kMaxBroadcastEpisodes).first->second;
   for (const auto& [inbox, node] : nodes_.by_inbox) {
-    const bool is_own = rank >= node.ranks.first_rank && rank - node.ranks.first_rank < node.hello.workers;
+    const bool is_own =
+        rank >= node.ranks.first_rank && rank - node.ranks.first_rank < node.hello.workers;
     if (is_broadcast || is_own || node.hello.node == 0) nodes_.send(inbox, episode);
   }
   if (episode.is_over) is_broadcast_.erase(rank);

@@ -16,7 +16,8 @@ struct Steps {
 
   /// Seconds for one step.
   double mean(size_t part) const {
-    return static_cast<double>(ns[part]) / (1e9 * static_cast<double>(std::max<uint64_t>(count, 1)));
+    return static_cast<double>(ns[part]) /
+           (1e9 * static_cast<double>(std::max<uint64_t>(count, 1)));
   }
   double waiting() const {
     return mean(region::kGradients) + mean(region::kBuffers) + mean(region::kModel) +

@@ -15,7 +15,18 @@ CHECKS = ROOT / "tests" / "gpu" / "checks.py"
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
 @pytest.mark.parametrize(
     "part",
-    ["hooks", "timing", "python", "capture", "stall", "guard", "memory", "overlap", "overhead", "cpp"],
+    [
+        "hooks",
+        "timing",
+        "python",
+        "capture",
+        "stall",
+        "guard",
+        "memory",
+        "overlap",
+        "overhead",
+        "cpp",
+    ],
 )
 def test_the_checks_pass_on_a_gpu(tmp_path, part):
     assert " 0 FAILED" in call(*script(CHECKS, part, "--output", tmp_path))
