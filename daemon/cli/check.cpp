@@ -81,9 +81,21 @@ std::string describe_metrics(const MetricsSpec& metrics) {
   return metrics.push.empty() ? text : text + ", and pushed at the end";
 }
 
+std::string describe_limits(std::optional<Duration> warn_after,
+                            std::optional<Duration> fail_after) {
+  return fmt::format("warn_after={} fail_after={}", format_duration_or_never(warn_after),
+                     format_duration_or_never(fail_after));
+}
+
+std::string describe_stall(const StallSpec& stall) {
+  return fmt::format("{} include_script={}{}", describe_limits(stall.warn_after, stall.fail_after),
+                     stall.include_script, stall.fail_on_mismatch ? "" : " fail_on_mismatch=false");
+}
+
 int check_job(JobSpec job) {
   const NodePlacement placement = check_on_this_host(job);
   if (!placement.fatal_error.empty()) throw UsageError(placement.fatal_error);
+  const StallSpec::NoProgress& no_progress = job.stall.no_progress;
   std::vector<Row> rows{
       {"name:", job.name},
       {"command:", config::join_words(job.command)},
@@ -101,10 +113,10 @@ int check_job(JobSpec job) {
       {"restart:", fmt::format("max={} backoff={} standby={}", job.restart.max,
                                format_duration(job.restart.backoff), job.restart.standby)},
       {"stop_grace:", format_duration(job.stop_grace)},
-      {"stall:",
-       fmt::format("warn_after={} fail_after={} include_script={}",
-                   format_duration_or_never(job.stall.warn_after),
-                   format_duration_or_never(job.stall.fail_after), job.stall.include_script)},
+      {"stall:", describe_stall(job.stall)},
+      {"no_progress:", describe_limits(no_progress.warn_after, no_progress.fail_after)},
+      {"guard:",
+       fmt::format("non_finite={} replicas={}", job.guard.non_finite, job.guard.replicas)},
       {"metrics:", describe_metrics(job.metrics)},
       {"runs_dir:", job.runs_dir},
   };

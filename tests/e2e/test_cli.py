@@ -28,6 +28,18 @@ def test_check_prints_the_resolved_job_but_no_secret(tmp_path):
     assert list(tmp_path.iterdir()) == [job]
 
 
+def test_check_prints_what_ends_a_hung_or_corrupted_job(tmp_path):
+    job = tmp_path / "job.yaml"
+    job.write_text(
+        "command: sh\nguard: {replicas: fail}\n"
+        "stall: {fail_on_mismatch: false, no_progress: {fail_after: 1h}}\n"
+    )
+    shown = dict(line.split(None, 1) for line in ddpd("check", job).stdout.splitlines())
+    assert shown["stall:"].endswith("fail_after=never include_script=false fail_on_mismatch=false")
+    assert shown["no_progress:"] == "warn_after=1800s fail_after=3600s"
+    assert shown["guard:"] == "non_finite=warn replicas=fail"
+
+
 @pytest.mark.parametrize("command", ["run", "check"])
 def test_a_bad_job_exits_2_before_anything_starts(tmp_path, command):
     job = tmp_path / "job.yaml"
