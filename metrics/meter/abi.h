@@ -117,6 +117,8 @@ void ddpd_start_rank(void);
  * or its handler has changed. A process that is no rank gets requests only while there is none. */
 uint32_t ddpd_await_request(int signal);
 void ddpd_take_stack_request(void);
+/* Makes ddpd_await_request() return 0 once, when no request is due. */
+void ddpd_interrupt_await(void);
 
 /* Returns a hash of the bytes that is the same on every host with that byte order. */
 uint32_t ddpd_checksum(const void* data, size_t size);

@@ -24,6 +24,7 @@ struct StackRequests {
   std::atomic<uint32_t> taken = 0;  // the number of the latest that Python has acknowledged
   std::atomic<int> signal = 0;
   std::atomic<void (*)(int)> handler = nullptr;
+  std::atomic<bool> is_interrupted = false;
 };
 
 StackRequests& requests() {
@@ -134,12 +135,14 @@ uint32_t ddpd_await_request(int signal) {
     requests.handler = ddpd::meter::handler_of(signal);
   requests.signal = signal;
   uint32_t due = 0;
-  while (due == 0) {
+  while (due == 0 && !requests.is_interrupted.exchange(false)) {
     std::this_thread::sleep_for(ddpd::meter::kHeartbeatInterval);
     if (ddpd_attached() != 0) due = ddpd::meter::due_requests();
   }
   return due;
 }
+
+void ddpd_interrupt_await() { ddpd::meter::requests().is_interrupted = true; }
 
 void ddpd_take_stack_request() {
   ddpd::meter::requests().taken = ddpd::meter::script_status().stacks_request.wanted.load();

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import wait_for
-from simulated import KINDS
+from simulated import KINDS, results_in
 
 SCRIPT = "device_paced.py"
 pytestmark = pytest.mark.parametrize("kind", KINDS)
@@ -100,3 +100,12 @@ def test_the_stuck_rank_is_blamed_when_a_watchdog_aborts_one_that_waits(simulate
     wait_for(lambda: "stalled: rank 2" in run.stderr, "the stall")
     (run.folder / "abort-0").touch()
     assert "Then rank 0 failed with exit code 134" in assert_blames_rank_2(run, 134)
+
+
+def test_reading_the_stacks_makes_no_context_on_another_device(simulate, kind):
+    run = simulate(kind, "device_garbage.py", None)
+    run.wait_for_log("waits", range(2))
+    assert "in descend" in run.client("stacks").stdout
+    (run.folder / "go").touch()
+    assert run.wait().metrics.hook_calls() > 0
+    assert results_in(run.folder, 2) == [{}, {}]

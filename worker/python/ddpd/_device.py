@@ -7,7 +7,7 @@ import time
 
 import torch
 
-from ddpd import _extension, _meter, _recorder, _wait_timing
+from ddpd import _extension, _meter, _recorder, _stacks, _wait_timing
 from ddpd._protocol import Family
 
 _device: torch.device | None = None
@@ -26,6 +26,10 @@ def use(device: torch.device) -> None:
         _meter.use_device(device.type.encode(), device.index or 0, None)
         _wait_timing.patch_launches()
     _meter.release_gil_in_events()
+    # The thread that reads stacks may collect garbage, and so destroy the script's events. Without
+    # a device of its own, CUDA would make it a context on GPU 0. It must not wait for a hang to
+    # set one, since the driver may then block.
+    _stacks.set_up_thread(lambda: getattr(torch, device.type).set_device(device))
     with contextlib.suppress(AttributeError):  # not every accelerator has a UUID
         uuid = getattr(torch, device.type).get_device_properties(device).uuid
         # NVIDIA's tools, such as DCGM, have this prefix.

@@ -33,6 +33,7 @@ set_in_step = _with_gil.ddpd_set_in_step
 start_rank = _with_gil.ddpd_start_rank
 forget_groups = _with_gil.ddpd_forget_groups
 take_stack_request = _with_gil.ddpd_take_stack_request
+interrupt_await = _with_gil.ddpd_interrupt_await
 
 use_device = _without_gil.ddpd_use_device
 bucket_timing = _without_gil.ddpd_bucket_timing

@@ -16,6 +16,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from types import FrameType
 
 from ddpd import _failures, _meter, _recorder, _threads
@@ -28,6 +29,7 @@ _PYTHONS_OWN = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _path = job_variables().get(Variable.STACK_FILE, "")
 _served_in = 0  # a process id
 _fallback_signal = 0
+_setups: list[Callable[[], object]] = []
 
 
 def name_file_for(rank: int) -> None:
@@ -55,12 +57,22 @@ def serve() -> None:
         _thread.start_new_thread(_answer, ())
 
 
+def set_up_thread(setup: Callable[[], object]) -> None:
+    """Has the background thread call `setup` soon, and before it answers again."""
+    _setups.append(setup)
+    _meter.interrupt_await()
+
+
 def _answer() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     while True:
         requests = _meter.await_request(_fallback_signal)
-        with contextlib.suppress(Exception):
-            _answer_for_line()
+        while _setups:
+            with contextlib.suppress(Exception):
+                _setups.pop()()
+        if requests:
+            with contextlib.suppress(Exception):
+                _answer_for_line()
         if requests & Request.STACKS:
             _meter.take_stack_request()
             with contextlib.suppress(Exception):
