@@ -14,7 +14,7 @@ STEPS_PER_CHECKSUM = 64
 
 def guard() -> None:
     """Whole steps vary by far more than the guard costs, so each of its parts is timed alone."""
-    for workload in ("transformer", "large"):
+    for workload in ("Transformer", "large"):
         worker = [sys.executable, HERE / "workers" / "guarded_steps.py", workload]
         with job(worker, 2) as running:
             output = running.finish()

@@ -20,7 +20,10 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 PROGRAMS = Path(shutil.which("ddpd") or "ddpd").parent.parent / "benchmarks"
 
-_ON_OWN_HOST = 'MASTER_ADDR=10.9.0.1 GLOO_SOCKET_IFNAME=wire exec ip netns exec "host$RANK" "$@"'
+_ON_ITS_HOST = """
+export MASTER_ADDR=10.9.0.1 GLOO_SOCKET_IFNAME=wire
+exec ip netns exec "host$((2 * RANK / WORLD_SIZE))" "$@"
+"""
 _HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -49,9 +52,9 @@ class Job:
 
 @contextlib.contextmanager
 def job(command: list[Any], workers: int, link: str | None = None, **keys: Any) -> Iterator[Job]:
-    """Runs a job. With `link`, a rate such as 1gbit, two workers get a network namespace each."""
+    """Runs a job. With `link`, a rate such as 1gbit, two network namespaces share the workers."""
     if link:
-        command = ["sh", "-c", _ON_OWN_HOST, "sh", *command]
+        command = ["sh", "-c", _ON_ITS_HOST, "sh", *command]
     keys |= {"command": list(map(str, command)), "workers_per_node": workers}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "job.yaml")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+import averaging
 import guard
 import inputs
 import monitoring
@@ -16,10 +17,11 @@ import training
 SUITES = {
     suite.__name__: suite
     for suite in (
-        training.average,
+        averaging.average,
         training.step,
         training.sparse,
         training.link,
+        training.two_levels,
         training.rpc,
         training.memory,
         training.overhead,

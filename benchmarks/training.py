@@ -15,32 +15,21 @@ GROUP = {"name": "allreduce", "transport": "process_group"}
 GRADIENT_BYTES = 4 * (2048 * 2048 + 2048) * 4  # of the large workload
 
 
-def average() -> None:
-    for mebibytes, repeats, target in ((25, 5, 6), (1, 50, 15)):
-        arguments = ["averages.py", mebibytes, 15, repeats]
-        times = contest(arguments, {"peer": "gloo", "ours": SHM}, {"shm_dense_allreduce"})["times"]
-        speed_up(f"Average {mebibytes} MiB", "Gloo", times["peer"], times["ours"], target)
-
-
 def step() -> None:
     for workload, ranks, target in (
+        ("Transformer", 2, 1.2),
+        ("CNN", 2, 1.25),
+        ("large", 2, 1.5),
         ("small", 2, 2.5),
-        ("large", 2, 1.2),
-        ("small", 4, 1),
         ("large", 4, 1),
+        ("small", 4, 1),
     ):
-        contestants = {"peer": "plain", "ours": SHM, "bound": {"name": "noop"}}
+        contestants = {"peer": "plain", "ours": SHM, "bound": "no DDP"}
         arguments = ["steps.py", workload, 42 // ranks, 9 if workload == "small" else 3]
         times = contest(arguments, contestants, {"shm_dense_allreduce"}, ranks)["times"]
-        note = f"; noop {statistics.median(times['bound']) * 1e3:.3g} ms"
-        speed_up(
-            f"Step, {workload}, {ranks} ranks",
-            "plain DDP",
-            times["peer"],
-            times["ours"],
-            target,
-            note,
-        )
+        note = f"; no DDP {statistics.median(times['bound']) * 1e3:.3g} ms"
+        work = f"Step, {workload}, {ranks} ranks"
+        speed_up(work, "plain DDP", times["peer"], times["ours"], target, note)
 
 
 def sparse() -> None:
@@ -51,9 +40,30 @@ def sparse() -> None:
     speed_up("Sparse, over TCP (loopback)", "Gloo", times["peer"], times["tcp"], 1.3)
 
 
+def _can_make_hosts() -> bool:
+    if os.geteuid() == 0 and shutil.which("tc"):
+        return True
+    row("Two hosts", "skipped: making them needs root and iproute2", "", "", "", "")
+    return False
+
+
+def two_levels() -> None:
+    if not _can_make_hosts():
+        return
+    hooks = {name: {"name": name} for name in ("allreduce", "bf16", "int8")}
+    contestants = {"peer": "plain", "bound": "no DDP"} | hooks
+    arguments = ["steps.py", "Transformer, 16 tokens", 7, 3]
+    result = contest(arguments, contestants, {"two_level_dense_allreduce"}, 4, link="1gbit")
+    times, sent = result["times"], result["bytes"]
+    for hook, target in (("allreduce", 1.3), ("bf16", None), ("int8", 2.3)):
+        note = f"; {sent[hook] / 1e6:.3g} MB from each host, peer {sent['peer'] / 1e6:.3g}"
+        note += f"; no DDP {statistics.median(times['bound']) * 1e3:.3g} ms"
+        work = f"Step, Transformer, 2 hosts of 2 ranks, `{hook}`"
+        speed_up(work, "plain DDP", times["peer"], times[hook], target, note)
+
+
 def link() -> None:
-    if os.geteuid() != 0 or not shutil.which("tc"):
-        row("Two hosts", "skipped: making them needs root and iproute2", "", "", "", "")
+    if not _can_make_hosts():
         return
     hooks: dict[str, Any] = {name: {"name": name} for name in ("int8", "fp16", "allreduce", "noop")}
     hooks["powersgd"] = {"name": "powersgd", "rank": 4, "start_step": 0}
@@ -119,7 +129,7 @@ def memory() -> None:
 
 
 def overhead() -> None:
-    for workload, rounds, repeats in (("small", 60, 5), ("large", 60, 3)):
+    for workload, rounds, repeats in (("Transformer", 40, 3), ("large", 60, 3), ("small", 60, 5)):
         contestants = {"peer": "plain", "ours": GROUP, "again": "plain"}
         times = contest(
             ["steps.py", workload, rounds, repeats], contestants, {"gloo_dense_allreduce"}

@@ -1,11 +1,12 @@
 # Communication among ranks, on plain memory and plain tensors. See cmake/Folders.cmake.
 ddpd_add_worker_folder(kernels SOURCES dispatch.cpp)
 ddpd_add_worker_folder(transport USES kernels
-  SOURCES barrier.cpp shared_memory.cpp shm_transport.cpp)
+  SOURCES barrier.cpp shared_memory.cpp shm_channel.cpp shm_sum.cpp shm_transport.cpp
+          two_levels.cpp)
 ddpd_add_worker_folder(compat USES meter transport
-  TORCH_SOURCES reducer.cpp transfers.cpp)
+  TORCH_SOURCES gradient_slots.cpp reducer.cpp transfers.cpp)
 ddpd_add_worker_folder(tensor USES transport
-  TORCH_SOURCES host_buffer.cpp)
+  TORCH_SOURCES host_buffer.cpp intra_op.cpp scattered_tensor.cpp)
 ddpd_add_worker_folder(sparse USES tensor transport
   SOURCES sparse_rows.cpp
   TORCH_SOURCES sparse_gradient.cpp)
@@ -17,7 +18,7 @@ ddpd_add_worker_folder(rpc USES compat sparse
   TORCH_SOURCES client.cpp)
 ddpd_add_worker_folder(c10d USES compress rpc
   TORCH_SOURCES comm_thread.cpp communicator.cpp compressed_all_reduce.cpp connections.cpp
-                gloo_transport.cpp topology.cpp)
+                gloo_transport.cpp shm_rendezvous.cpp topology.cpp)
 
 # Compiles the kernels for one instruction set.
 function(ddpd_add_kernels isa)

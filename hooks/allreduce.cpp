@@ -11,7 +11,7 @@ class AllReduce final : public Hook {
     return bucket.communicator.all_reduce(bucket, transport_);
   }
 
-  bool inspects_gradients() const override { return true; }
+  std::optional<TransportKind> plain_all_reduce() const override { return transport_; }
 
  private:
   TransportKind transport_;

@@ -75,13 +75,18 @@ class CastHook final : public Hook {
         bucket, transport_,
         [original = HostBuffer(gradient), packed, kind = transport_, scale = bucket.scale,
          step = bucket.step, stats = bucket.stats](Connections& connections) {
-          Transport& transport = connections.transport(kind);
+          AllReducer& reducer = connections.all_reducer(kind);
           const HostBuffer values(packed);
-          stats->op = op_name(transport.name(), packed);
+          stats->op = op_name(reducer.name(), packed);
           stats->sent_bytes = values.bytes().size();
-          stats->error = pack(original, values, scale, step);
-          transport.all_reduce(values.type, values.data, values.count, 1);
-          unpack(original, values);
+          const auto sum = [&](Transport& transport, double remaining_scale) {
+            const CompressionStats result{.error = pack(original, values, remaining_scale, step)};
+            transport.all_reduce(values.type, values.data, values.count, 1);
+            unpack(original, values);
+            return result;
+          };
+          stats->error =
+              reducer.lossy_all_reduce(original.type, original.data, original.count, scale, sum).error;
         });
   }
 

@@ -36,9 +36,10 @@ class Hook {
   /// the result is usable.
   virtual FuturePtr reduce(const Bucket& bucket) = 0;
 
-  /// Whether reduce() always passes a dense bucket to Communicator::all_reduce(). The guard can
-  /// then look at the gradients during the reduction, and needs no pass of its own.
-  virtual bool inspects_gradients() const { return false; }
+  /// If reduce() passes every dense bucket to Communicator::all_reduce() unchanged, returns the
+  /// transport that it asks for. Such a hook may get a bucket that is already scaled, or scattered.
+  /// The guard looks at its gradients during the reduction, and needs no pass of its own.
+  virtual std::optional<TransportKind> plain_all_reduce() const { return std::nullopt; }
 
   /// Extracts the averaged tensor from the value of that future.
   virtual at::Tensor result_of(const c10::IValue& value) {

@@ -11,6 +11,10 @@ class Hybrid final : public Hook {
                ? bucket.communicator.all_reduce_sparse(bucket, TransportKind::kProcessGroup)
                : bucket.communicator.all_reduce(bucket, TransportKind::kProcessGroup);
   }
+
+  std::optional<TransportKind> plain_all_reduce() const override {
+    return TransportKind::kProcessGroup;
+  }
 };
 
 }  // namespace

@@ -52,6 +52,10 @@ class Rpc final : public Hook {
         });
   }
 
+  std::optional<TransportKind> plain_all_reduce() const override {
+    return sends_dense_ ? std::nullopt : std::optional(mode_.transport_kind);
+  }
+
  private:
   FuturePtr reduce_rows(const Bucket& bucket) const {
     bucket.stats->op = "rpc_sparse";

@@ -4,7 +4,7 @@ ddpd_add_worker_folder(runtime USES agreement hooks meter
   TORCH_SOURCES completion_timer.cpp device_timing.cpp finite_check.cpp phase_timer.cpp
                 timed_work.cpp training_session.cpp)
 ddpd_add_worker_folder(attach USES runtime
-  TORCH_SOURCES collective_observer.cpp ddp_adapter.cpp)
+  TORCH_SOURCES bucket_filler.cpp collective_observer.cpp ddp_adapter.cpp)
 
 if(DDPD_TORCH)
   # libddpd_hooks.so has all that Python workers, C++ workers and the parameter server share.

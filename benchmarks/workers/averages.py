@@ -25,10 +25,8 @@ def gradient() -> torch.Tensor:
 def contestant(hook: Any, source: torch.Tensor) -> Work:
     """A sparse mean replaces its input, so everybody starts each time from a copy of `source`."""
     size = dist.get_world_size()
-    if hook == "gloo" and source.is_sparse:
-        return lambda: dist.all_reduce(source.clone().div_(size))
     if hook == "gloo":
-        return lambda: dist.all_reduce(source.div_(size))
+        return lambda: dist.all_reduce(source.clone().div_(size))
     if hook in ("torch rpc", "torch rpc tcp"):
         return torch_rpc_peer.averaging(source, tcp_only=hook.endswith("tcp"))
     if not source.is_sparse:

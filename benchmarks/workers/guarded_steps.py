@@ -1,4 +1,4 @@
-"""`guarded_steps.py transformer|large`: times a step, and the parts that the guard changes."""
+"""`guarded_steps.py WORKLOAD`: times a step, and the parts that the guard changes."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from collections.abc import Callable
 import torch
 import torch.distributed as dist
 from contest import Work, hook_alone, keep_freed_memory
+from models import WORKLOADS
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -60,12 +61,8 @@ def extra_seconds(make: Callable[[bool], Work], rounds: int) -> list[float]:
 
 keep_freed_memory()
 dist.init_process_group("gloo")
-if sys.argv[1] == "transformer":
-    layers = [nn.TransformerEncoderLayer(384, 6, 1536, batch_first=True) for _ in range(6)]
-    batch = torch.randn(2, 64, 384)
-else:
-    layers, batch = [nn.Linear(2048, 2048) for _ in range(4)], torch.randn(32, 2048)
-module = nn.Sequential(*layers)
+workload = WORKLOADS[sys.argv[1]]
+module, batch = workload.model(), torch.randn(workload.batch)
 parameters = list(module.parameters())
 
 

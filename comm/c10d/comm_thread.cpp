@@ -12,6 +12,10 @@
 namespace ddpd {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+thread_local bool is_comm_thread = false;
+
 // Bounds the delay for a caller that waits for a held task in the middle of backward.
 constexpr std::chrono::milliseconds kMaxHold{500};
 
@@ -26,15 +30,31 @@ struct CommThread::State {
   std::list<Task> waiting;
   std::list<Task> done;
   Task at_end;
-  bool released = false;
+  Clock::time_point held_until;
+  bool released = false;  // it stays set while the thread runs tasks
+  bool waits_for_time = false;
   bool closing = false;
   bool ended = false;
+
+  void wait_for_tasks(std::unique_lock<std::mutex>& lock) {
+    while (!closing && !released) {
+      waits_for_time = Clock::now() < held_until;
+      if (waits_for_time) {
+        changed.wait_until(lock, Clock::time_point(held_until));
+      } else if (waiting.empty()) {
+        changed.wait(lock);
+      } else {
+        break;
+      }
+    }
+    waits_for_time = false;
+  }
 
   void serve() {
     std::unique_lock lock(mutex);
     while (true) {
-      changed.wait(lock, [this] { return closing || !waiting.empty(); });
-      changed.wait_for(lock, kMaxHold, [this] { return closing || released; });
+      wait_for_tasks(lock);
+      released = true;
       while (!closing && !waiting.empty()) {
         const Task& task = waiting.front();
         lock.unlock();
@@ -63,6 +83,7 @@ CommThread::CommThread(Task at_end) : state_(std::make_shared<State>()), owner_(
       ::sigaddset(&outside, signal);
     ::pthread_sigmask(SIG_BLOCK, &outside, nullptr);
     ::pthread_setname_np(::pthread_self(), "ddpd-comm");
+    is_comm_thread = true;
     state->serve();
   });
 }
@@ -90,12 +111,24 @@ void CommThread::post(Task task, bool held) {
   {
     const std::scoped_lock lock(state_->mutex);
     done.swap(state_->done);
-    needs_wakeup = state_->waiting.empty() || (!held && !state_->released);
+    if (held && state_->waiting.empty()) state_->held_until = Clock::now() + kMaxHold;
+    needs_wakeup = !state_->released && (!held || !state_->waits_for_time);
     state_->waiting.push_back(std::move(task));
     state_->released = state_->released || !held;
   }
   if (needs_wakeup) state_->changed.notify_one();
 }
+
+void CommThread::run_held_tasks_here() {
+  std::list<Task> held;
+  {
+    const std::scoped_lock lock(state_->mutex);
+    if (!state_->released) held.swap(state_->waiting);
+  }
+  for (const Task& task : held) task();
+}
+
+bool CommThread::is_this_thread() { return is_comm_thread; }
 
 bool CommThread::is_idle() const {
   const std::scoped_lock lock(state_->mutex);

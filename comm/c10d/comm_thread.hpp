@@ -25,8 +25,15 @@ class CommThread {
   ~CommThread();
 
   /// Queues a task. A `held` one does not start until a task that is not held is posted, a releaser
-  /// is called, or half a second has passed.
+  /// is called, or half a second has passed since the oldest was posted.
   void post(Task task, bool held);
+
+  /// Runs the held tasks on the calling thread, which must be the one that posts. If the thread has
+  /// begun on them, it returns at once.
+  void run_held_tasks_here();
+
+  /// Whether the caller is a CommThread.
+  static bool is_this_thread();
 
   /// Whether all of its tasks have returned.
   bool is_idle() const;

@@ -5,6 +5,7 @@
 #include "comm/c10d/profiler_event.hpp"
 #include "comm/compat/autograd.hpp"
 #include "comm/compat/capture.hpp"
+#include "comm/tensor/intra_op.hpp"
 #include "common/warn.hpp"
 
 namespace ddpd {
@@ -16,14 +17,14 @@ void scale_in_place(const at::Tensor& tensor, double scale, const Inspect& inspe
   constexpr int64_t kLargestForOneThread = 32768;
   if (scale == 1 || !tensor.is_cpu() || tensor.is_sparse() || tensor.scalar_type() != at::kFloat ||
       (tensor.numel() > kLargestForOneThread && at::get_num_threads() > 1)) {
-    if (inspect) inspect(0, values_in(tensor));
+    if (inspect) inspect(0, values_in(tensor), dense_host_data(tensor));
     if (scale != 1) tensor.mul_(scale);
     return;
   }
   const HostBuffer values(tensor);
   const bool is_finite =
       kernels().convert(values.type, values.data, values.type, values.data, values.count, scale);
-  if (!is_finite && inspect) inspect(0, values.count);
+  if (!is_finite && inspect) inspect(0, values.count, values.data);
 }
 
 // Moves the tensor, and so all its views, to new memory. Returns the old memory. On a device the
@@ -73,11 +74,20 @@ FuturePtr Communicator::all_reduce(const ReduceRequest& request, TransportKind k
   }
   return defer(request, kind,
                [kind, tensor, values = HostBuffer(tensor), scale = request.scale,
-                stats = request.stats, inspect = request.inspect](Connections& connections) {
-                 Transport& transport = connections.transport(kind);
-                 stats->op = op_name(transport.name(), tensor);
+                stats = request.stats, inspect = request.inspect,
+                scattered = request.scattered](Connections& connections) {
+                 AllReducer& reducer = connections.all_reducer(kind);
+                 stats->op = op_name(reducer.name(), tensor);
                  stats->sent_bytes = values.bytes().size();
-                 transport.all_reduce(values.type, values.data, values.count, scale, inspect);
+                 if (CommThread::is_this_thread()) {
+                   if (scattered) scattered->gather();
+                   return reducer.all_reduce(values.type, values.data, values.count, scale, inspect);
+                 }
+                 stats->is_in_parts = scattered && !scattered->is_gathered();
+                 const std::array whole{ScatteredBytes::whole(values.bytes())};
+                 connections.shared_memory()->all_reduce_parts(
+                     values.type, stats->is_in_parts ? scattered->bytes() : ScatteredBytes(whole),
+                     scale, inspect, on_intra_op_threads);
                });
 }
 
@@ -109,7 +119,17 @@ bool Communicator::prefers_group(const ReduceRequest& request, TransportKind kin
     return true;
   }
   // The ranks learn the probe's result at different points of its step, but all know it afterwards.
-  return probed_in_step_ && *probed_in_step_ < step_ && lacks_shared_memory();
+  return probed_in_step_ && *probed_in_step_ < step_ && lacks_shared_memory() &&
+         !thread_state_->connections.has_two_levels();
+}
+
+bool Communicator::is_in_shared_memory(const GroupPtr& group, c10::Device device,
+                                       TransportKind kind) const {
+  return kind != TransportKind::kProcessGroup && group_._unsafe_get_target() == group.get() &&
+         device.is_cpu() && device_ == c10::kCPU && backend_ == "gloo" && !checks_collectives_ &&
+         probed_in_step_ && *probed_in_step_ < step_ &&
+         thread_state_->connections.memory() != Connections::Memory::kUnknown &&
+         !lacks_shared_memory();
 }
 
 FuturePtr Communicator::all_reduce_on_group(const ReduceRequest& request,
@@ -163,8 +183,8 @@ FuturePtr Communicator::defer(const ReduceRequest& request, TransportKind kind,
   if (kind != TransportKind::kProcessGroup && !probed_in_step_) probed_in_step_ = step_;
 
   auto future = future_on(device);
-  deferred_.push_back({future, request.tensor, request.sparse_parameter});
-  thread_->post(
+  deferred_.push_back({future, request.tensor, request.sparse_parameter, request.scattered});
+  postponed_.emplace_back(
       [state = thread_state_.get(), task = std::move(task), future, result = request.tensor,
        ready = thread_stream_.fork(request.tensor), profiler_event = ProfilerEvent(request.tensor),
        timeout = compat::timeout_of(*request.group, device.type())] {
@@ -179,13 +199,29 @@ FuturePtr Communicator::defer(const ReduceRequest& request, TransportKind kind,
           future->markCompleted(result);
         } catch (...) {
           state->failure = std::current_exception();
-          state->connections.close();
+          if (CommThread::is_this_thread()) state->connections.close();
           profiler_event.end();
           future->setErrorIfNeeded(state->failure);
         }
-      },
-      should_hold(request, kind));
+      });
+  if (!request.is_postponed) {
+    post_postponed(should_hold(request, kind));
+  } else if (request.is_last) {
+    post_postponed(/*held=*/true);
+  }
   return future;
+}
+
+void Communicator::post_postponed(bool held) {
+  for (CommThread::Task& task : postponed_) thread_->post(std::move(task), held);
+  postponed_.clear();
+}
+
+void Communicator::run_postponed() {
+  if (!thread_) return;
+  thread_->run_held_tasks_here();
+  if (!deferred_.empty() && deferred_.back().future->hasError())
+    thread_->post([state = thread_state_.get()] { state->connections.close(); }, /*held=*/false);
 }
 
 void Communicator::end_step() {
@@ -201,12 +237,14 @@ void Communicator::abandon_step(bool has_sent_all) {
       has_failed = has_failed || deferred.future->hasError();
       deferred.future->wait();  // on a device, makes the current stream wait for the thread's
     } else if (!deferred.tensor.is_sparse()) {
+      if (deferred.scattered) deferred.scattered->gather();
       old_memory->push_back(move_to_new_memory(deferred.tensor));
     } else if (deferred.sparse_parameter.defined()) {
       deferred.sparse_parameter.mutable_grad().reset();
     }
   }
   if (!thread_) return;
+  post_postponed(/*held=*/false);
   thread_->post([old_memory] {}, /*held=*/false);  // keeps that memory until its tasks have run
   if (has_failed || !has_sent_all) retire_thread();
 }
@@ -214,6 +252,7 @@ void Communicator::abandon_step(bool has_sent_all) {
 // Closing the connections ends the wait of a peer that has sent more tensors than this rank.
 void Communicator::retire_thread() {
   if (thread_) {
+    post_postponed(/*held=*/false);
     thread_->post([state = thread_state_.get()] { state->connections.close(); }, /*held=*/false);
     retired_threads_.push_back(std::move(thread_));
   }

@@ -13,7 +13,7 @@ std::string op_name(std::string_view transport, const at::Tensor& tensor);
 /// Reduces tensors across the ranks of a process group, asynchronously and in place.
 ///
 /// A reduction goes either straight to the group, or to a CommThread that has Connections of its
-/// own. No method waits for another rank, and each fills in its request's `stats`.
+/// own. No method but run_postponed() waits for another rank. Each fills in its request's `stats`.
 ///
 /// All ranks must make the same calls in the same order, from one thread at a time. Calls are
 /// grouped into steps, each of which is closed by end_step() or abandon_step(). A request with
@@ -53,6 +53,15 @@ class Communicator {
   FuturePtr defer(const ReduceRequest& request, TransportKind kind,
                   std::function<void(Connections&)> task);
 
+  /// Whether dense tensors of this group and device are known to go through shared memory alone.
+  bool is_in_shared_memory(const GroupPtr& group, c10::Device device, TransportKind kind) const;
+
+  /// Runs the step's postponed requests on this thread and its intra-op threads, which saves waking
+  /// the CommThread. If the caller has not come within half a second of the last request, that
+  /// thread has begun on them, and this returns at once. So a rank that waits for something else
+  /// first, such as another model's gradients, cannot deadlock with one that waits here.
+  void run_postponed();
+
   /// Whether the latest call of defer() returned `future`.
   bool has_just_deferred(const FuturePtr& future) const {
     return !deferred_.empty() && deferred_.back().future == future;
@@ -87,9 +96,11 @@ class Communicator {
     FuturePtr future;
     at::Tensor tensor;
     at::Tensor sparse_parameter;
+    std::shared_ptr<ScatteredTensor> scattered;
   };
 
   void bind_to_group(const ReduceRequest& request);
+  void post_postponed(bool held);
   void retire_thread();
   bool should_hold(const ReduceRequest& request, TransportKind kind);
 
@@ -104,6 +115,7 @@ class Communicator {
   SideStream thread_stream_;
   SideStream side_stream_;
   std::vector<Deferred> deferred_;  // in this step
+  std::vector<CommThread::Task> postponed_;  // and not yet posted
   std::unique_ptr<CommThread> thread_;
   std::vector<std::unique_ptr<CommThread>> retired_threads_;  // each disconnects after its tasks
 };

@@ -19,6 +19,19 @@ struct CompressedAllReduce::HostState {
   ErrorFeedback feedback;
   Scratch converted;  // the tensor as float32, if it has another type
 
+  // With two levels, the residuals are the host's. It has used a parameter if any of its ranks has.
+  CompressionStats all_reduce(AllReducer& reducer, const HostBuffer& values, double scale,
+                              std::vector<Segment> segments, uint64_t step) {
+    std::vector<float> users(segments.size());
+    std::ranges::transform(segments, users.begin(), &Segment::is_used);
+    reducer.add_counts_of_host(users);
+    for (size_t i = 0; i < segments.size(); ++i) segments[i].is_used = users[i] > 0;
+    return reducer.lossy_all_reduce(values.type, values.data, values.count, scale,
+                                    [&](Transport& transport, double remaining_scale) {
+                                      return sum(transport, values, remaining_scale, segments, step);
+                                    });
+  }
+
   CompressionStats sum(Transport& transport, const HostBuffer& values, double scale,
                        std::span<const Segment> segments, uint64_t step) {
     constexpr DType kFloat = DType::kFloat32;
@@ -66,9 +79,9 @@ FuturePtr CompressedAllReduce::run(Communicator& communicator, const ReduceReque
       [state = on_host_, kind, values = HostBuffer(gradient), segments = std::move(segments),
        tensor = request.tensor, scale = request.scale, step,
        stats = request.stats](Connections& connections) {
-        Transport& transport = connections.transport(kind);
-        stats->op = op_name(transport.name(), tensor);
-        copy_stats(state->sum(transport, values, scale, segments, step), *stats);
+        AllReducer& reducer = connections.all_reducer(kind);
+        stats->op = op_name(reducer.name(), tensor);
+        copy_stats(state->all_reduce(reducer, values, scale, segments, step), *stats);
       });
 }
 

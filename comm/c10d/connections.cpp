@@ -3,7 +3,7 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include "comm/c10d/gloo_transport.hpp"
-#include "comm/transport/shm_transport.hpp"
+#include "comm/c10d/shm_rendezvous.hpp"
 #include "common/warn.hpp"
 
 namespace ddpd {
@@ -16,46 +16,85 @@ Connections::Connections(c10d::ProcessGroup& group, c10::Device device)
       devices_(compat::devices_of(group)) {}
 
 Transport& Connections::transport(TransportKind transport_kind) {
-  if (transport_kind != TransportKind::kProcessGroup && memory() == Memory::kUnknown) {
-    if (topology().on_one_host) {
-      why_not_shared_ = share_memory();
-    } else if (topology().on_one_machine) {
-      why_not_shared_ =
+  probe_memory(transport_kind);
+  if (transport_kind != TransportKind::kProcessGroup && shm_) return *shm_;
+  if (!gloo_) {
+    gloo_ = std::make_unique<GlooTransport>(
+        compat::connect_gloo(store(), "gloo", rank_, size_, devices(), timeout_));
+    gloo_->set_timeout(timeout_);
+  }
+  return *gloo_;
+}
+
+AllReducer& Connections::all_reducer(TransportKind transport_kind) {
+  probe_memory(transport_kind);
+  if (transport_kind == TransportKind::kAuto && two_levels_) return *two_levels_;
+  return transport(transport_kind);
+}
+
+void Connections::set_timeout(std::chrono::milliseconds timeout) {
+  timeout_ = timeout;
+  if (shm_) shm_->set_timeout(timeout);
+  if (two_levels_) two_levels_->set_timeout(timeout);
+  if (gloo_) gloo_->set_timeout(timeout);
+}
+
+void Connections::probe_memory(TransportKind transport_kind) {
+  if (transport_kind == TransportKind::kProcessGroup) return;
+  if (memory() == Memory::kUnknown) {
+    const Topology& found = topology();
+    const bool has_ranks_to_combine = std::ssize(found.leaders) < size_;
+    ShmRendezvous shared;
+    if (found.on_one_host() || has_ranks_to_combine) {
+      shared = share_memory(*store(), found, rank_, size_, timeout_);
+    } else if (found.machine_rank_count > 1) {
+      shared.problem =
           "the model's ranks are on one host, but have different PID namespaces, network "
           "namespaces or users, as with a container for each task";
-    } else {
-      why_not_shared_ = "the model's ranks are not all on one host";
     }
-    const Memory shared =
-        topology().has_spare_cores ? Memory::kShared : Memory::kSharedWithoutSpareCores;
-    memory_ = shm_ ? shared : Memory::kNotShared;
-    if (!shm_ && transport_kind == TransportKind::kAuto && topology().on_one_machine) {
-      warn_once("gradients go through Gloo, not shared memory, because " + why_not_shared_);
+    if (!shared.problem.empty() && transport_kind == TransportKind::kAuto)
+      warn_once("gradients go through Gloo, not shared memory, because " + shared.problem);
+    why_not_shared_ =
+        shared.problem.empty() ? "the model's ranks are not all on one host" : shared.problem;
+
+    if (found.on_one_host()) {
+      shm_ = std::move(shared.transport);
+    } else if (shared.transport) {
+      connect_hosts(std::move(shared.transport));
     }
+    set_timeout(timeout_);
+    const Memory if_shared =
+        found.has_spare_cores ? Memory::kShared : Memory::kSharedWithoutSpareCores;
+    memory_ = shm_ ? if_shared : Memory::kNotShared;
   }
   if (transport_kind == TransportKind::kShm && !shm_)
     throw std::runtime_error("ddpd: transport is shm, but " + why_not_shared_);
+}
 
-  const bool use_shm = transport_kind != TransportKind::kProcessGroup && shm_;
-  if (!use_shm && !gloo_) {
-    gloo_ = std::make_unique<GlooTransport>(
-        compat::connect_gloo(store(), "gloo", rank_, size_, devices(), timeout_));
+void Connections::connect_hosts(std::unique_ptr<ShmTransport> host) {
+  constexpr int kThreads = 2;  // so that the link does not idle between two chunks
+  const std::vector<int>& leaders = topology().leaders;
+  std::unique_ptr<Transport> link;
+  if (const auto own = std::ranges::find(leaders, rank_); own != leaders.end()) {
+    link = std::make_unique<GlooTransport>(
+        compat::connect_gloo(store(), "leaders", static_cast<int>(own - leaders.begin()),
+                             static_cast<int>(leaders.size()), devices(), timeout_, kThreads));
   }
-  Transport& chosen = use_shm ? *shm_ : *gloo_;
-  chosen.set_timeout(timeout_);
-  return chosen;
+  two_levels_ = std::make_unique<TwoLevels>(std::move(host), std::move(link));
+  has_two_levels_ = true;
 }
 
 ServerClient& Connections::servers() {
   if (!servers_)
     servers_ = std::make_unique<ServerClient>(topology().token, rank_, size_,
-                                              topology().on_one_host, devices(), timeout_);
+                                              topology().on_one_host(), devices(), timeout_);
   servers_->set_timeout(timeout_);
   return *servers_;
 }
 
 void Connections::close() {
   shm_.reset();
+  two_levels_.reset();
   gloo_.reset();
   servers_.reset();
 }
@@ -77,54 +116,6 @@ const StorePtr& Connections::store() {
 const GlooDevices& Connections::devices() {
   if (devices_.empty()) devices_ = compat::default_devices();
   return devices_;
-}
-
-// Rank 0 makes the memory, and every rank reports whether it could open it. Either all use it or
-// none does. Returns the reason for a failure, or an empty string.
-std::string Connections::share_memory() {
-  c10d::Store& rendezvous = *store();
-  std::shared_ptr<SharedMemory> memory;
-  ShmHandle handle;
-  std::string problem;
-  const auto attempt = [&](const auto& action) {
-    try {
-      action();
-    } catch (const std::system_error& error) {
-      if (problem.empty())
-        problem = c10::str("rank ", rank_, " of the model's group ", error.what());
-    }
-  };
-
-  const auto raw = std::span(reinterpret_cast<uint8_t*>(&handle), sizeof handle);
-  if (rank_ == 0) {
-    attempt([&] {
-      memory =
-          std::make_shared<SharedMemory>(ShmTransport::bytes_for(size_, topology().oversubscribed));
-      handle = memory->handle();
-    });
-    rendezvous.set("memory", std::vector(raw.begin(), raw.end()));
-  } else {
-    rendezvous.wait({"memory"}, timeout_);
-    std::ranges::copy(rendezvous.get("memory"), raw.begin());
-    attempt([&] { memory = std::make_shared<SharedMemory>(handle); });
-  }
-  if (memory)
-    attempt([&] {
-      shm_ = std::make_unique<ShmTransport>(memory, rank_, size_, topology().oversubscribed);
-    });
-
-  std::vector<std::string> keys;
-  keys.reserve(size_);
-  for (int rank = 0; rank < size_; ++rank) keys.push_back(c10::str("opened/", rank));
-  rendezvous.set(keys[rank_], problem.empty() ? "ok" : problem);
-  rendezvous.wait(keys, timeout_);
-  for (const auto& answer : rendezvous.multiGet(keys)) {
-    if (std::string text(answer.begin(), answer.end()); text != "ok") {
-      shm_.reset();
-      return text;
-    }
-  }
-  return "";
 }
 
 }  // namespace ddpd

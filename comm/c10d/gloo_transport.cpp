@@ -8,11 +8,16 @@ void GlooTransport::do_all_reduce(DType type, void* data, size_t count, double s
                                   const Inspect& inspect) {
   if (count == 0) return;
   const bool is_finite = scale != 1 && kernels().convert(type, data, type, data, count, scale);
-  if (!is_finite && inspect) inspect(0, count);
+  if (!is_finite && inspect) inspect(0, count, data);
+  start_all_reduce(type, data, count);
+  finish();
+}
+
+void GlooTransport::start_all_reduce(DType type, void* data, size_t count) {
   std::vector tensors{at::from_blob(data, {static_cast<int64_t>(count)}, dtype_of(type))};
   c10d::AllreduceOptions options;
   options.timeout = timeout();
-  group_->allreduce(tensors, options)->wait();
+  in_progress_.emplace_back().add(group_->allreduce(tensors, options));
 }
 
 void GlooTransport::start_all_to_all(std::span<const ConstBytes> out, std::span<const Bytes> in) {

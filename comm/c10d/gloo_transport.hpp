@@ -11,6 +11,7 @@ class GlooTransport final : public Transport {
       : Transport(group->getRank(), group->getSize()), group_(std::move(group)) {}
 
   std::string_view name() const override { return "gloo"; }
+  void start_all_reduce(DType type, void* data, size_t count) override;
   void start_all_to_all(std::span<const ConstBytes> out, std::span<const Bytes> in) override;
   void start_all_gather(ConstBytes out, std::span<const Bytes> in) override;
   void finish() override;

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "comm/compat/groups.hpp"
-#include "comm/transport/transport.hpp"
+#include "comm/tensor/scattered_tensor.hpp"
 
 namespace ddpd {
 
@@ -17,6 +17,7 @@ struct ReduceStats {
   std::optional<size_t> sent_bytes;
   std::optional<bool> compressed;  // set only by a lossy reduction
   CompressionError error;
+  bool is_in_parts = false;  // the result is in the request's `scattered`, not in its `tensor`
 };
 
 /// Asks to replace `tensor` by the sum of tensor × scale over the ranks of `group`.
@@ -31,6 +32,18 @@ struct ReduceRequest {
   /// False if more requests of this step follow during the current backward pass. This one may
   /// then be held back until that pass has been computed.
   bool is_last = true;
+
+  /// Whether the caller will call Communicator::run_postponed() after the step's last request.
+  /// This one then waits for that. It is allowed only if Communicator::is_in_shared_memory().
+  bool is_postponed = false;
+
+  /// If set, the values are here, and not yet in `tensor`. It is only for all_reduce(), and only
+  /// for a postponed request. run_postponed() reduces the parts in place, unless they have been
+  /// gathered. No other thread writes to them.
+  std::shared_ptr<ScatteredTensor> scattered;
+
+  /// Whether the caller knows that all values are finite.
+  bool is_finite = false;
 
   // These two are only for a sparse tensor.
   at::Tensor sparse_parameter;               // the parameter whose .grad is `tensor`, if any

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <random>
+#include <set>
 
 #include "comm/compat/transfers.hpp"
 #include "comm/transport/shared_memory.hpp"
@@ -36,7 +37,8 @@ PeerInfo own_info() {
 
 }  // namespace
 
-TopologyExchange::TopologyExchange(c10d::ProcessGroup& group, c10::Device device) : peers_(1) {
+TopologyExchange::TopologyExchange(c10d::ProcessGroup& group, c10::Device device)
+    : rank_(group.getRank()), peers_(1) {
   PeerInfo info = own_info();
   const at::Tensor on_host =
       at::empty({sizeof info}, at::TensorOptions(at::kByte).pinned_memory(!device.is_cpu()));
@@ -50,17 +52,27 @@ Topology TopologyExchange::finish() {
   std::vector<PeerInfo> peers(peers_[0].size());
   for (size_t i = 0; i < peers.size(); ++i) borrow(bytes_of(peers[i])).copy_(peers_[0][i]);
 
-  const PeerInfo& first = peers.front();
-  cpu_set_t cores = first.cores;
-  for (const PeerInfo& info : peers) CPU_OR(&cores, &cores, &info.cores);
-  const auto ranks = std::max<int64_t>(std::ssize(peers), first.local_workers);
-  return {
-      .token = c10::str("ddpd/", c10::Join("-", first.token)),
-      .on_one_machine =
-          std::ranges::count(peers, first.machine, &PeerInfo::machine) == std::ssize(peers),
-      .on_one_host = std::ranges::count(peers, first.host, &PeerInfo::host) == std::ssize(peers),
-      .oversubscribed = ranks > CPU_COUNT(&cores),
-      .has_spare_cores = ranks * (first.threads + 1) <= CPU_COUNT(&cores)};
+  const PeerInfo& own = peers[rank_];
+  Topology topology{.token = c10::str("ddpd/", c10::Join("-", peers.front().token))};
+  std::set<uint64_t> hosts;
+  cpu_set_t cores = own.cores;
+  int64_t ranks = 0;
+  int64_t threads = own.threads;
+  for (int rank = 0; const PeerInfo& peer : peers) {
+    if (hosts.insert(peer.host).second) topology.leaders.push_back(rank);
+    if (peer.host == own.host) topology.host_ranks.push_back(rank);
+    if (peer.machine == own.machine) {
+      ++topology.machine_rank_count;
+      CPU_OR(&cores, &cores, &peer.cores);
+      ranks = std::max({ranks, peer.local_workers, int64_t(topology.machine_rank_count)});
+      threads = std::min(threads, peer.threads);
+    }
+    ++rank;
+  }
+  topology.oversubscribed = ranks > CPU_COUNT(&cores);
+  topology.has_spare_cores = ranks * (threads + 1) <= CPU_COUNT(&cores);
+  topology.threads = std::max<int64_t>(1, std::min(threads, CPU_COUNT(&cores) / ranks));
+  return topology;
 }
 
 }  // namespace ddpd

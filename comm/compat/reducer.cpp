@@ -2,22 +2,15 @@
 
 #include <torch/csrc/distributed/c10d/logger.hpp>
 
+#include "comm/compat/private_member.hpp"
+
 namespace ddpd::compat {
 
-// Gives access to the private Reducer::comm_hook_. An explicit instantiation may name a private
-// member, and a friend function can then return the pointer to it.
 struct HookSlot {
-  friend std::unique_ptr<c10d::CommHookInterface> c10d::Reducer::* member_of(HookSlot);
+  using Pointer = std::unique_ptr<c10d::CommHookInterface> c10d::Reducer::*;
+  friend Pointer member_of(HookSlot);
 };
-
-template <auto Member>
-struct Expose {
-  friend std::unique_ptr<c10d::CommHookInterface> c10d::Reducer::* member_of(HookSlot /*tag*/) {
-    return Member;
-  }
-};
-
-template struct Expose<&c10d::Reducer::comm_hook_>;
+template struct Expose<HookSlot, &c10d::Reducer::comm_hook_>;
 
 namespace {
 

@@ -20,13 +20,6 @@ inline size_t total_length(std::span<const Segment> segments) {
   return length;
 }
 
-struct CompressionStats {
-  size_t sent_bytes = 0;
-  CompressionError error;
-  bool is_active = true;
-  bool is_finite = true;  // the same on all ranks
-};
-
 /// A lossy sum over ranks, with error feedback: what one step leaves out is added to the next.
 class Compressor {
  public:

@@ -22,6 +22,12 @@ HostBuffer::HostBuffer(const at::Tensor& tensor)
 
 at::ScalarType dtype_of(DType type) { return kDtypes[static_cast<size_t>(type)]; }
 
+std::optional<DType> real_dtype_of(const at::Tensor& tensor) {
+  const auto* found = std::ranges::find(kDtypes, tensor.scalar_type());
+  if (found == kDtypes.end()) return std::nullopt;
+  return static_cast<DType>(found - kDtypes.begin());
+}
+
 size_t bytes_in(const at::Tensor& tensor) {
   if (!tensor.is_sparse()) return tensor.nbytes();
   const auto* sparse = at::sparse::get_sparse_impl(tensor);

@@ -20,9 +20,17 @@ struct HostBuffer {
 
 at::ScalarType dtype_of(DType type);
 
+/// Returns the type of a tensor of real numbers, if the kernels support it.
+std::optional<DType> real_dtype_of(const at::Tensor& tensor);
+
 /// The number of real values in `tensor`. A complex number counts as two.
 inline size_t values_in(const at::Tensor& tensor) {
   return tensor.numel() * (tensor.is_complex() ? 2 : 1);
+}
+
+/// Returns the address of a dense CPU tensor's values, and null for any other tensor.
+inline const void* dense_host_data(const at::Tensor& tensor) {
+  return tensor.is_cpu() && !tensor.is_sparse() ? tensor.const_data_ptr() : nullptr;
 }
 
 /// Returns a view of a flat tensor in which a complex number is two real values.

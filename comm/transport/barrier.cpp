@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cerrno>
 #include <climits>
+#include <optional>
 #include <system_error>
 
 #include "comm/transport/transport.hpp"
@@ -50,11 +51,12 @@ struct alignas(128) Barrier::Member {
 
 size_t Barrier::bytes_for(size_t ranks) { return sizeof(Counters) + (ranks * sizeof(Member)); }
 
-Barrier::Barrier(std::byte* memory, size_t rank, size_t ranks, std::chrono::microseconds spin)
+Barrier::Barrier(std::byte* memory, size_t rank, std::span<const int> group_ranks,
+                 std::chrono::microseconds spin)
     : counters_(reinterpret_cast<Counters*>(memory)),
       members_(reinterpret_cast<Member*>(memory + sizeof(Counters))),
       rank_(rank),
-      ranks_(ranks),
+      group_ranks_(group_ranks),
       spin_(spin) {
   pthread_mutexattr_t attributes;
   ::pthread_mutexattr_init(&attributes);
@@ -70,7 +72,7 @@ Barrier::Barrier(std::byte* memory, size_t rank, size_t ranks, std::chrono::micr
 Barrier::~Barrier() { ::pthread_mutex_unlock(&members_[rank_].liveness); }
 
 void Barrier::arrive_and_wait(std::chrono::milliseconds timeout) {
-  target_ += ranks_;
+  target_ += group_ranks_.size();
   members_[rank_].target.store(target_, std::memory_order_relaxed);
   // Both this and sleep() write one counter and then read the other, in sequential consistency. So
   // either the last to arrive sees the sleeper, or the sleeper sees that arrival.
@@ -88,10 +90,16 @@ bool Barrier::is_open(uint32_t arrivals) const {
 }
 
 bool Barrier::spin() const {
-  for (const auto end = Clock::now() + spin_; Clock::now() < end; relax()) {
-    if (is_open(counters_->arrivals.load(std::memory_order_acquire))) return true;
+  constexpr int kPollsPerClockRead = 32;  // a read takes as long as the wait for a prompt peer
+  if (spin_.count() == 0) return false;
+  for (std::optional<Clock::time_point> end;;) {
+    for (int poll = 0; poll < kPollsPerClockRead; ++poll, relax()) {
+      if (is_open(counters_->arrivals.load(std::memory_order_acquire))) return true;
+    }
+    const auto now = Clock::now();
+    if (!end) end = now + spin_;
+    if (now >= *end) return false;
   }
-  return false;
 }
 
 void Barrier::sleep(std::chrono::milliseconds timeout) {
@@ -109,16 +117,16 @@ void Barrier::sleep(std::chrono::milliseconds timeout) {
 
 void Barrier::check_peers(bool timed_out, std::chrono::milliseconds timeout) const {
   std::string late;
-  for (size_t peer = 0; peer < ranks_; ++peer) {
+  for (size_t peer = 0; peer < group_ranks_.size(); ++peer) {
     if (peer == rank_) continue;
     // The order of these tests matters: a peer may pass this barrier and then leave normally.
     if (!is_held(members_[peer].liveness) && !is_open(counters_->arrivals.load())) {
       uint32_t first = 0;
       if (counters_->first_lost_plus_one.compare_exchange_strong(first, peer + 1)) first = peer + 1;
-      throw LostPeer("rank " + std::to_string(first - 1) + " of the model's group has gone");
+      throw LostPeer("rank " + std::to_string(group_ranks_[first - 1]) + " of the model's group has gone");
     }
     if (members_[peer].target.load() != target_)
-      late += (late.empty() ? "" : ", ") + std::to_string(peer);
+      late += (late.empty() ? "" : ", ") + std::to_string(group_ranks_[peer]);
   }
   if (timed_out && !is_open(counters_->arrivals.load())) {
     throw std::runtime_error("ddpd: timed out after " + std::to_string(timeout.count()) +

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace ddpd {
 
@@ -17,8 +18,9 @@ class Barrier {
 
   /// `memory` must be zeroed at first. The thread that constructs a Barrier must also destroy it,
   /// and no rank may wait before all have constructed theirs. A waiter spins for `spin` before it
-  /// sleeps.
-  Barrier(std::byte* memory, size_t rank, size_t ranks, std::chrono::microseconds spin);
+  /// sleeps. `group_ranks` has each rank's number in messages, and must outlive the Barrier.
+  Barrier(std::byte* memory, size_t rank, std::span<const int> group_ranks,
+          std::chrono::microseconds spin);
   Barrier(const Barrier&) = delete;
   Barrier& operator=(const Barrier&) = delete;
   ~Barrier();
@@ -38,7 +40,7 @@ class Barrier {
   Counters* counters_;
   Member* members_;
   size_t rank_;
-  size_t ranks_;
+  std::span<const int> group_ranks_;
   std::chrono::microseconds spin_;
   uint32_t target_ = 0;  // arrivals of all ranks so far, modulo 2^32
 };

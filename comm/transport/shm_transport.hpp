@@ -1,54 +1,71 @@
 #pragma once
 
+#include <deque>
 #include <memory>
-#include <vector>
 
-#include "comm/transport/barrier.hpp"
 #include "comm/transport/shared_memory.hpp"
-#include "comm/transport/transport.hpp"
+#include "comm/transport/shm_sum.hpp"
 
 namespace ddpd {
 
 /// Collectives among the processes of one host, through a fixed amount of shared memory.
 ///
-/// The ranks move in rounds. Each has two slots and uses them in turn: it fills one, passes the
-/// barrier, and reads the others'. A rank that has passed round r knows that all have finished
-/// reading round r - 1, so one barrier in a round is enough.
+/// It has a ShmChannel for each thread that a rank may use. A large sum is split among the channels
+/// whether or not a rank runs them in parallel, so the ranks need not agree on that.
 class ShmTransport final : public Transport {
  public:
-  /// Returns the size of the memory that the ranks need. `oversubscribed` means that they outnumber
-  /// the cores, and must be the same on all. They then never spin, and use larger slots, since
-  /// every round costs context switches.
-  static size_t bytes_for(size_t ranks, bool oversubscribed);
+  /// All ranks must have the same.
+  struct Layout {
+    std::vector<int> group_ranks;  // see ShmChannel
+    bool oversubscribed = false;
+    size_t channels = 1;
 
-  /// See Barrier for when the first collective may start.
-  ShmTransport(std::shared_ptr<SharedMemory> memory, size_t rank, size_t ranks,
-               bool oversubscribed);
+    /// The size of the memory that the ranks need.
+    size_t bytes() const {
+      return channels * ShmChannel::bytes_for(group_ranks.size(), oversubscribed);
+    }
+  };
+
+  /// Calls `task` for each index below `count`, and rethrows its exception. Each thread that it
+  /// uses must take its indices in rising order.
+  using ParallelFor = void (*)(size_t count, const std::function<void(size_t)>& task);
+
+  /// The thread that constructs it must also destroy it. No rank may start a collective before all
+  /// have constructed theirs.
+  ShmTransport(std::shared_ptr<SharedMemory> memory, size_t rank, const Layout& layout);
 
   std::string_view name() const override { return "shm"; }
+  void start_all_reduce(DType type, void* data, size_t count) override;
   void start_all_to_all(std::span<const ConstBytes> out, std::span<const Bytes> in) override;
   void start_all_gather(ConstBytes out, std::span<const Bytes> in) override;
   void finish() override {}  // the start_ methods are synchronous
 
+  /// all_reduce() for values in several parts. Other ranks may call all_reduce() for it.
+  void all_reduce_parts(DType type, ScatteredBytes values, double scale, const Inspect& inspect,
+                        ParallelFor parallel_for);
+
+  /// As all_reduce(), but only rank 0 gets the sum. The others' values become meaningless.
+  void reduce(DType type, Bytes values, double scale, const Inspect& inspect = {});
+
+  /// Copies rank 0's `bytes` to the other ranks.
+  void broadcast(Bytes bytes, std::chrono::milliseconds timeout);
+
  private:
+  struct Channel {
+    Channel(std::byte* memory, size_t rank, const Layout& layout)
+        : slots(memory, rank, layout.group_ranks, layout.oversubscribed),
+          terms(layout.group_ranks.size()) {}
+
+    ShmChannel slots;
+    std::vector<Term> terms;
+  };
+
   void do_all_reduce(DType type, void* data, size_t count, double scale,
                      const Inspect& inspect) override;
-
-  struct Header;
-
-  /// These return a rank's slot for the round being written (0), or for the one just passed (1).
-  Header& header(size_t owner, uint64_t rounds_ago) const;
-  std::byte* payload(size_t owner, uint64_t rounds_ago) const;
-
-  /// Waits at the barrier, and returns whether any rank has more to send. Throws if the ranks'
-  /// `signature`s differ.
-  bool pass_round(uint64_t signature, bool has_more);
+  void run(const ShmSum& sum, ParallelFor parallel_for);
 
   std::shared_ptr<SharedMemory> memory_;
-  Barrier barrier_;
-  size_t piece_bytes_;  // a slot has one piece for each rank
-  uint64_t round_ = 0;
-  std::vector<Term> terms_;
+  std::deque<Channel> channels_;
 };
 
 }  // namespace ddpd

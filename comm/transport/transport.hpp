@@ -2,13 +2,11 @@
 
 #include <chrono>
 #include <cstring>
-#include <functional>
 #include <span>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 
-#include "comm/kernels/kernels.hpp"
+#include "comm/transport/all_reducer.hpp"
 
 namespace ddpd {
 
@@ -23,11 +21,6 @@ inline void copy_bytes(Bytes to, ConstBytes from) {
   if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
 }
 
-/// Is shown the pieces of a reduction in which this rank's own values may not all be finite. The
-/// kernels notice that in passing, so finite values cost no further pass over memory. A piece may
-/// already be scaled, or summed: its own bad values are then still there.
-using Inspect = std::function<void(size_t first, size_t count)>;
-
 /// Thrown when another rank has gone. protocol/peer_error.hpp looks for this message.
 class LostPeer : public std::runtime_error {
  public:
@@ -35,15 +28,10 @@ class LostPeer : public std::runtime_error {
       : std::runtime_error("ddpd: lost a peer: " + detail) {}
 };
 
-/// Collectives on host memory, among the ranks of one model. One thread makes, uses and
-/// destroys it, and all ranks make the same calls in the same order. After a call has thrown, it
-/// can only be destroyed.
-class Transport {
+/// Collectives on host memory, in which all ranks take the same part. One thread at a time uses it.
+class Transport : public AllReducer {
  public:
   Transport(size_t rank, size_t size) : rank_(rank), size_(size) {}
-  Transport(const Transport&) = delete;
-  Transport& operator=(const Transport&) = delete;
-  virtual ~Transport() = default;
 
   size_t rank() const { return rank_; }
   size_t size() const { return size_; }
@@ -52,14 +40,13 @@ class Transport {
   std::chrono::milliseconds timeout() const { return timeout_; }
   void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
 
-  /// The first word of the `op` label.
-  virtual std::string_view name() const = 0;
-
-  /// Replaces `data` by the sum over ranks of data × that rank's scale. All ranks get the same
-  /// bits.
-  void all_reduce(DType type, void* data, size_t count, double scale, const Inspect& inspect = {}) {
-    do_all_reduce(type, data, count, scale, inspect);
+  CompressionStats lossy_all_reduce(DType /*type*/, void* /*data*/, size_t /*count*/, double scale,
+                                    const LossySum& sum) final {
+    return sum(*this, scale);
   }
+
+  /// Starts an unscaled all_reduce(). The values must stay valid until the matching finish().
+  virtual void start_all_reduce(DType type, void* data, size_t count) = 0;
 
   /// Starts to send out[r] to rank r, and to receive in[r] from it. This rank's own entries are not
   /// touched. Several calls may be in progress. The bytes must stay valid until the matching
@@ -78,9 +65,6 @@ class Transport {
   }
 
  private:
-  virtual void do_all_reduce(DType type, void* data, size_t count, double scale,
-                             const Inspect& inspect) = 0;
-
   size_t rank_;
   size_t size_;
   std::chrono::milliseconds timeout_ = std::chrono::minutes(30);

@@ -49,15 +49,22 @@ DdpAdapter& DdpAdapter::install(c10d::Reducer& reducer, const std::string& name,
   std::unique_ptr<DdpAdapter> adapter(new DdpAdapter(reducer, name, hook_spec));
   DdpAdapter& installed = *adapter;
   reducer.register_comm_hook(std::move(adapter));
+  installed.filler_.attach();
   return installed;
 }
 
 DdpAdapter::DdpAdapter(c10d::Reducer& reducer, const std::string& name, const HookSpec& hook_spec)
     : reducer_(reducer),
-      session_(name, compat::group_of(reducer), hook_spec, python_hook_loader(reducer)) {}
+      session_(name, compat::group_of(reducer), hook_spec, python_hook_loader(reducer)),
+      filler_(reducer, session_) {}
 
 void DdpAdapter::offer(HookOrigin origin, const std::string& name, C10dHookPtr hook) {
   session_.offer(origin, name, std::make_unique<C10dHook>(*this, std::move(hook)));
+}
+
+void DdpAdapter::abandon_step() {
+  session_.abandon_step();
+  filler_.forget_gradients();
 }
 
 void DdpAdapter::leave_old_group() {
@@ -68,6 +75,7 @@ void DdpAdapter::leave_old_group() {
 // isLast() cannot mark the end: it is wrong in a static graph's first step, and an unused last
 // bucket may be skipped. It is used only for a rank in join(), which takes no results.
 FuturePtr DdpAdapter::runHook(c10d::GradBucket& bucket) {
+  filler_.restore_gradient();
   const GroupPtr& group = compat::group_of(reducer_);
   const at::Tensor& gradients = bucket.getBuffer();
   const int graph_task = torch::autograd::get_current_graph_task_id();
@@ -79,22 +87,39 @@ FuturePtr DdpAdapter::runHook(c10d::GradBucket& bucket) {
   }
 
   current_bucket_ = &bucket;
+  ReduceRequest request{
+      .group = group,
+      .tensor = gradients,
+      .scale = 1.0 / compat::divisor_of(reducer_),
+      .stats = nullptr,
+      .is_last = bucket.isLast(),
+      .sparse_parameter = gradients.is_sparse() ? bucket.getParameters().front() : at::Tensor(),
+      .sparse_indices = bucket.getSparseGradIndices()};
+  const bool is_in_join = graph_task == -1;
+  if (!is_in_join) filler_.complete(bucket.getIndex(), request);
   FuturePtr future = session_.reduce(
-      {.group = group,
-       .tensor = gradients,
-       .scale = 1.0 / compat::divisor_of(reducer_),
-       .stats = nullptr,
-       .is_last = bucket.isLast(),
-       .sparse_parameter = gradients.is_sparse() ? bucket.getParameters().front() : at::Tensor(),
-       .sparse_indices = bucket.getSparseGradIndices()},
-      {.list = [&bucket] { return bucket.getParameters(); },
-       .unused = compat::unused_in_bucket(reducer_, bucket.getIndex())});
+      std::move(request), {.list = [&bucket] { return bucket.getParameters(); },
+                           .unused = compat::unused_in_bucket(reducer_, bucket.getIndex())});
   if (bucket.isLast()) {
     session_.phases()->last_bucket_ready();
-    const bool is_in_join = graph_task == -1;
-    if (is_in_join) session_.end_step();
+    if (is_in_join) {
+      session_.end_step();
+    } else if (filler_.watches_gradients()) {
+      run_at_end_of_backward();
+    }
   }
   return future;
+}
+
+// The engine runs its callbacks in order. This one comes after the one that ends the timing of
+// backward, and before the reducer's, which waits for the buckets. As with the reducer's, the
+// reducer must outlive it.
+void DdpAdapter::run_at_end_of_backward() {
+  torch::autograd::Engine::get_default_engine().queue_callback([this] {
+    filler_.check_gradients();
+    session_.run_postponed();
+    filler_.forget_gradients();
+  });
 }
 
 at::Tensor DdpAdapter::parseHookResult(const c10::IValue& result) {
@@ -102,6 +127,7 @@ at::Tensor DdpAdapter::parseHookResult(const c10::IValue& result) {
   const auto end_step = c10::make_scope_exit([this, is_last = session_.untaken_results() == 1] {
     if (is_last) session_.end_step();
   });
+  if (session_.untaken_results() > 0) filler_.set_result(session_.next_stats());
   return session_.take_result(result);
 }
 

@@ -2,7 +2,7 @@
 
 #include <torch/csrc/distributed/c10d/reducer.hpp>
 
-#include "worker/runtime/training_session.hpp"
+#include "worker/attach/bucket_filler.hpp"
 
 namespace ddpd {
 
@@ -30,6 +30,9 @@ class DdpAdapter final : public c10d::CommHookInterface {
   /// TrainingSession::offer() for a hook that was written for c10d.
   void offer(HookOrigin origin, const std::string& name, C10dHookPtr hook);
 
+  /// Call it when the reducer has been reset, and will not finish its step.
+  void abandon_step();
+
   /// Call it when the reducer has a new group. Keeps the old group's unfinished collectives from
   /// changing a later step.
   void leave_old_group();
@@ -42,8 +45,11 @@ class DdpAdapter final : public c10d::CommHookInterface {
 
   DdpAdapter(c10d::Reducer& reducer, const std::string& name, const HookSpec& hook_spec);
 
+  void run_at_end_of_backward();
+
   c10d::Reducer& reducer_;
   TrainingSession session_;
+  BucketFiller filler_;
   c10d::GradBucket* current_bucket_ = nullptr;  // valid during runHook()
   int graph_task_ = -1;                         // the backward pass in which this step began
 };

@@ -74,7 +74,7 @@ PYBIND11_MODULE(_native, module) {
   module.def(
       "abandon_step",
       [](c10d::Reducer& reducer) {
-        if (DdpAdapter* adapter = adapter_of(reducer)) adapter->session().abandon_step();
+        if (DdpAdapter* adapter = adapter_of(reducer)) adapter->abandon_step();
       },
       without_gil);
   module.def("await_abandoned_step", [](c10d::Reducer& reducer) {

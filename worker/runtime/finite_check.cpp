@@ -19,7 +19,7 @@ Inspect FiniteCheck::add(uint64_t step, const at::Tensor& bucket,
   }
   Bucket& added = buckets_.emplace_back(step, std::move(parameters));
   if (bucket.is_cpu() && !bucket.is_sparse()) return inspector_of(bucket, added);
-  return [bucket, &added](size_t /*first*/, size_t /*count*/) { enqueue_norms(bucket, added); };
+  return [bucket, &added](size_t /*first*/, size_t /*count*/, const void* /*values*/) { enqueue_norms(bucket, added); };
 }
 
 Inspect FiniteCheck::inspector_of(const at::Tensor& values, Bucket& bucket) {
@@ -29,12 +29,12 @@ Inspect FiniteCheck::inspector_of(const at::Tensor& values, Bucket& bucket) {
     starts.push_back(starts.back() + values_in(parameter));
   bucket.flags = std::make_shared<Flags>(bucket.parameters.size());
 
-  return [host = HostBuffer(values), starts = std::move(starts), flags = bucket.flags](
-             size_t first, size_t count) {
-    const auto is_finite = [&host](size_t begin, size_t end) {
+  return [type = HostBuffer(values).type, starts = std::move(starts), flags = bucket.flags](
+             size_t first, size_t count, const void* piece) {
+    const auto is_finite = [&](size_t begin, size_t end) {
+      const auto* bytes = static_cast<const std::byte*>(piece);
       return begin >= end ||
-             kernels().all_finite(host.type, host.bytes().data() + (begin * size_of(host.type)),
-                                  end - begin);
+             kernels().all_finite(type, bytes + ((begin - first) * size_of(type)), end - begin);
     };
     if (is_finite(first, first + count)) return;
     for (size_t i = 0; i < flags->size(); ++i) {

@@ -109,9 +109,10 @@ void TrainingSession::begin_step(const GroupPtr& group, c10::Device device) {
 
 FuturePtr TrainingSession::reduce(ReduceRequest request, const BucketParameters& parameters) {
   TORCH_INTERNAL_ASSERT(is_in_step_);
-  if (finite_check_) request.inspect = finite_check_->add(step_, request.tensor, parameters.list());
-  if (request.inspect && (request.tensor.is_sparse() || !hook_->inspects_gradients())) {
-    request.inspect(0, values_in(request.tensor));
+  if (finite_check_ && !request.is_finite)
+    request.inspect = finite_check_->add(step_, request.tensor, parameters.list());
+  if (request.inspect && (request.tensor.is_sparse() || !hook_->plain_all_reduce())) {
+    request.inspect(0, values_in(request.tensor), dense_host_data(request.tensor));
     request.inspect = nullptr;
   }
   auto pending =
@@ -134,6 +135,14 @@ FuturePtr TrainingSession::reduce(ReduceRequest request, const BucketParameters&
   phases_->completions().watch(future, std::move(pending), bucket.tensor.device(), bucket.is_last);
   ddpd_wait_end();
   return future;
+}
+
+TrainingSession::Input TrainingSession::best_input(const GroupPtr& group,
+                                                   c10::Device device) const {
+  const std::optional<TransportKind> kind = hook_->plain_all_reduce();
+  if (!kind) return Input::kUnscaled;
+  return communicator_.is_in_shared_memory(group, device, *kind) ? Input::kScattered
+                                                                 : Input::kScaled;
 }
 
 bool TrainingSession::is_in_hook() { return is_reducing; }

@@ -58,11 +58,27 @@ class TrainingSession {
   /// Hands a bucket to the active hook, and times it. The session supplies the request's `stats`.
   FuturePtr reduce(ReduceRequest request, const BucketParameters& parameters);
 
+  /// Forms in which a hook can take a dense bucket. One that takes a form takes those before it.
+  enum class Input : uint8_t {
+    kUnscaled,
+    kScaled,     // so that the request's scale is 1
+    kScattered,  // in a postponed request
+  };
+
+  /// Returns the last form that the active hook takes. begin_step() may change the answer.
+  Input best_input(const GroupPtr& group, c10::Device device) const;
+
+  /// See Communicator::run_postponed().
+  void run_postponed() { communicator_.run_postponed(); }
+
   /// Whether this thread is in a call of reduce().
   static bool is_in_hook();
 
   /// The number of this step's buckets whose result has not been taken.
   size_t untaken_results() const { return buckets_.size() - taken_; }
+
+  /// The statistics of the oldest bucket whose result is untaken. Its future must be complete.
+  const ReduceStats& next_stats() const { return buckets_.at(taken_)->stats; }
 
   /// Takes the value of the oldest future whose result is untaken, and returns the averaged tensor.
   at::Tensor take_result(const c10::IValue& value);

@@ -1,0 +1,3 @@
+# A peer of `./dev bench average`. The two MPIs cannot share an environment.
+channels: [conda-forge, nodefaults]
+dependencies: [mpich=5.0]
