@@ -17,7 +17,8 @@ ddpd_add_worker_folder(rpc USES compat sparse
   SOURCES shm_payloads.cpp
   TORCH_SOURCES client.cpp)
 ddpd_add_worker_folder(c10d USES compress rpc
-  TORCH_SOURCES comm_thread.cpp communicator.cpp compressed_all_reduce.cpp connections.cpp
+  SOURCES comm_thread.cpp
+  TORCH_SOURCES communicator.cpp compressed_all_reduce.cpp connections.cpp
                 gloo_transport.cpp shm_rendezvous.cpp topology.cpp)
 
 # Compiles the kernels for one instruction set.

@@ -38,10 +38,11 @@ ddpd_add_test(service_test
   LIBRARIES ddpd_service)
 # The parts of libddpd_hooks.so and of the parameter server that need no libtorch.
 ddpd_add_test(hooks_test
-  SOURCES comm/aggregator_test.cpp comm/compressors_test.cpp comm/kernels_test.cpp
-          comm/shm_transport_test.cpp comm/sparse_rows_test.cpp
+  SOURCES comm/aggregator_test.cpp comm/comm_thread_test.cpp comm/compressors_test.cpp
+          comm/kernels_test.cpp comm/shm_transport_test.cpp comm/sparse_rows_test.cpp
+          comm/two_levels_test.cpp
           worker/store_step_agreement_test.cpp worker/switching_test.cpp
-  LIBRARIES ddpd_aggregator ddpd_agreement ddpd_compress)
+  LIBRARIES ddpd_aggregator ddpd_agreement ddpd_c10d)
 # A fake CUDA under the two library names that the CUDA clock looks for. Both have all its functions,
 # and use the state of the one that is loaded first.
 foreach(name libcuda.so.1 libtorch_cuda.so)

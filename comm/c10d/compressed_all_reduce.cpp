@@ -12,6 +12,14 @@ void copy_stats(const CompressionStats& from, ReduceStats& to) {
   to.error = from.error;
 }
 
+// With two levels, the residuals are the host's. It has used a parameter if any of its ranks has.
+void mark_used_by_host(AllReducer& reducer, std::span<Segment> segments) {
+  std::vector<float> users(segments.size());
+  std::ranges::transform(segments, users.begin(), &Segment::is_used);
+  reducer.add_counts_of_host(users);
+  for (size_t i = 0; i < segments.size(); ++i) segments[i].is_used = users[i] > 0;
+}
+
 }  // namespace
 
 // Used only on the CommThread.
@@ -19,29 +27,19 @@ struct CompressedAllReduce::HostState {
   ErrorFeedback feedback;
   Scratch converted;  // the tensor as float32, if it has another type
 
-  // With two levels, the residuals are the host's. It has used a parameter if any of its ranks has.
   CompressionStats all_reduce(AllReducer& reducer, const HostBuffer& values, double scale,
                               std::vector<Segment> segments, uint64_t step) {
-    std::vector<float> users(segments.size());
-    std::ranges::transform(segments, users.begin(), &Segment::is_used);
-    reducer.add_counts_of_host(users);
-    for (size_t i = 0; i < segments.size(); ++i) segments[i].is_used = users[i] > 0;
-    return reducer.lossy_all_reduce(values.type, values.data, values.count, scale,
-                                    [&](Transport& transport, double remaining_scale) {
-                                      return sum(transport, values, remaining_scale, segments, step);
-                                    });
-  }
-
-  CompressionStats sum(Transport& transport, const HostBuffer& values, double scale,
-                       std::span<const Segment> segments, uint64_t step) {
+    mark_used_by_host(reducer, segments);
     constexpr DType kFloat = DType::kFloat32;
     const bool is_float = values.type == kFloat;
     const auto floats = is_float ? std::span(static_cast<float*>(values.data), values.count)
                                  : converted.take<float>(values.count);
     if (!is_float)
       kernels().convert(kFloat, floats.data(), values.type, values.data, values.count, 1);
-    const CompressionStats result =
-        feedback.sum(transport, floats, static_cast<float>(scale), segments, step);
+    const CompressionStats result = reducer.lossy_all_reduce(
+        kFloat, floats.data(), floats.size(), scale, [&](Transport& transport, double remaining) {
+          return feedback.sum(transport, floats, static_cast<float>(remaining), segments, step);
+        });
     if (!is_float)
       kernels().convert(values.type, values.data, kFloat, floats.data(), values.count, 1);
     return result;

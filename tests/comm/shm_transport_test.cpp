@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <ranges>
+
 #include "tests/comm/ranks.hpp"
 
 namespace ddpd {
@@ -34,6 +36,37 @@ TEST(ShmTransport, SumsInRankOrderWithEachSendersScale) {
           oversubscribed);
     }
   }
+}
+
+void on_own_threads(size_t count, const std::function<void(size_t)>& task) {
+  std::vector<std::jthread> threads;
+  threads.reserve(count);
+  for (size_t index = 0; index < count; ++index) threads.emplace_back(task, index);
+}
+
+TEST(ShmTransport, EachRankMayHaveItsOwnPartsAndItsOwnUseOfThreads) {
+  constexpr size_t kCount = 400'009;
+  const auto body = [](ShmTransport& transport) {
+    std::mt19937 random(transport.rank());
+    std::vector<float> whole = random_floats(kCount, transport.rank());
+    std::vector<std::vector<float>> separate;
+    std::vector<ScatteredBytes::Part> parts;
+    for (size_t first = 0; first < kCount;) {
+      const size_t longest = std::array{1, 40, 90'000}[random() % 3];
+      const size_t end = std::min(whole.size(), first + (random() % longest));
+      auto& part = separate.emplace_back(whole.data() + first, whole.data() + end);
+      parts.push_back({reinterpret_cast<std::byte*>(part.data()), 4 * first, 4 * end});
+      first = end;
+    }
+
+    transport.all_reduce(DType::kFloat32, whole.data(), kCount, 1.0 / 3);
+    transport.all_reduce_parts(DType::kFloat32, ScatteredBytes(parts), 1.0 / 3, {},
+                               transport.rank() == 1 ? nullptr : on_own_threads);
+    EXPECT_TRUE(std::ranges::equal(separate | std::views::join, whole));
+    const float first = random_floats(1, 0)[0] + random_floats(1, 1)[0] + random_floats(1, 2)[0];
+    EXPECT_NEAR(whole.front(), first / 3, 1e-6);
+  };
+  for (const size_t channels : {1, 3}) on_ranks(3, body, /*oversubscribed=*/false, channels);
 }
 
 TEST(ShmTransport, ShowsAValueThatIsNotFiniteOnlyToTheRankThatHadIt) {

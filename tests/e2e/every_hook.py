@@ -35,6 +35,12 @@ def every_configuration():
 
 HOOKS = dict(every_configuration())
 SENDING = [label for label in HOOKS if label != "noop"]
+# Three ranks, of which two share a host. See move_to_own_host() in scripts/common.py.
+TWO_HOSTS = {"HOSTS": "a b a"}
+ON_TWO_HOSTS = {
+    label: hook | {"transport": "auto"} if hook.get("transport") == "shm" else hook
+    for label, hook in HOOKS.items()
+}
 
 
 def plain_gradients(ranks, folder):
@@ -58,10 +64,12 @@ def assert_near(hook, found, expected, typical):
 
 
 def ops_of(hook):
+    """The tests ask for the transport `auto` only where it has two levels."""
     carrier = "shm" if hook.get("transport") == "shm" else "gloo"
+    dense = "two_level" if hook.get("transport") == "auto" else carrier
     return {
         "rpc": ("rpc_dense", "rpc_sparse"),
-        "sparse_rpc": (f"{carrier}_dense_allreduce", "rpc_sparse"),
+        "sparse_rpc": (f"{dense}_dense_allreduce", "rpc_sparse"),
         "python": ("custom_dense", "custom_sparse"),
         "noop": ("none", "none"),
-    }.get(hook["name"], (f"{carrier}_dense_allreduce", f"{carrier}_sparse_allreduce"))
+    }.get(hook["name"], (f"{dense}_dense_allreduce", f"{carrier}_sparse_allreduce"))

@@ -18,7 +18,7 @@ def results_in(output):
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_gradients_match_one_process(start, ranks):
     run = start([str(BUILD / "tests" / "worker_test")], workers=ranks).wait()
-    assert "[  PASSED  ] 19 tests" in run.log(ranks - 1)
+    assert "[  PASSED  ] 20 tests" in run.log(ranks - 1)
     models = {"Branching", "Branching_2", "buffers", "no_sync", "unused", "abandoned"}
     assert run.metrics.hook_labels("model", hook="allreduce") == models
     assert run.metrics.hook_calls(model="no_sync", op="shm_sparse_allreduce", rank=0) == 2

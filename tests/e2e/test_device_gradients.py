@@ -103,7 +103,10 @@ def test_scaling_and_checking_add_no_op_to_backwards_stream(plain, simulate, kin
     usual = plain[0]["plain", "plain"][1]
     assert own["ops on the default stream"] == usual["ops on the default stream"]
     assert own["collectives"] == usual["collectives"] > 0
-    assert (own["ops on other streams"] == own["collectives"]) == (non_finite == "off")
+    if non_finite == "off":  # only the hook in Python needs an op of its own to scale a bucket
+        assert own["ops on other streams"] == (0 if kind == "native" else own["collectives"])
+    else:
+        assert own["ops on other streams"] > own["collectives"]
 
 
 @pytest.mark.parametrize("kind", KINDS)

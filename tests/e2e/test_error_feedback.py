@@ -4,14 +4,19 @@ import json
 
 import pytest
 
-from harness import preloaded
+from harness import preloaded, require
 
 HOOKS = ["int8", "powersgd"]
 
 
-@pytest.fixture(scope="module")
-def results(start_shared):
-    run = start_shared(preloaded("error_feedback.py", *HOOKS), workers=2).wait()
+@pytest.fixture(scope="module", params=["shm", "two_level"])
+def results(start_shared, request):
+    has_two_hosts = request.param == "two_level"
+    require(root=has_two_hosts)
+    # Rank 1, which alone uses a parameter in one case, does not lead its host.
+    workers, env = (3, {"HOSTS": "a a b"}) if has_two_hosts else (2, {})
+    run = start_shared(preloaded("error_feedback.py", *HOOKS), workers, env=env).wait()
+    assert run.metrics.hook_labels("op") == {f"{request.param}_dense_allreduce"}
     assert run.metrics.hook_labels("hook") == set(HOOKS)
     return json.loads(run.log(0).splitlines()[-1])
 

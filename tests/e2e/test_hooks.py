@@ -6,28 +6,42 @@ import json
 import pytest
 import torch
 
-from every_hook import HOOKS, LOSSY_TOLERANCE, SENDING, assert_near, ops_of, plain_gradients
-from harness import preloaded, some
+from every_hook import (
+    HOOKS,
+    LOSSY_TOLERANCE,
+    ON_TWO_HOSTS,
+    SENDING,
+    TWO_HOSTS,
+    assert_near,
+    ops_of,
+    plain_gradients,
+)
+from harness import preloaded, require, some
 
 
 class Suite:
-    def __init__(self, ranks, start, folder):
-        self.ranks = ranks
-        self.plain = plain_gradients(ranks, folder)
-        command = preloaded("hook_suite.py", json.dumps(HOOKS))
-        run = start(command, ranks, hook={"name": "rpc", "servers": 2}).wait()
+    def __init__(self, layout, start, plain_of):
+        if layout == "two_hosts":
+            require(root=True)
+            self.ranks, self.hooks, env = 3, ON_TWO_HOSTS, TWO_HOSTS
+        else:
+            self.ranks, self.hooks, env = layout, HOOKS, {}
+        self.plain = plain_of(self.ranks)
+        command = preloaded("hook_suite.py", json.dumps(self.hooks))
+        run = start(command, self.ranks, hook={"name": "rpc", "servers": 2}, env=env).wait()
         self.metrics = run.metrics
-        self.results = [torch.load(run.folder / f"gradients-{r}.pt") for r in range(ranks)]
+        self.results = [torch.load(run.folder / f"gradients-{r}.pt") for r in range(self.ranks)]
 
 
 @pytest.fixture(scope="module")
 def suite_of(start_shared, tmp_path_factory):
-    return functools.cache(
-        lambda ranks: Suite(ranks, start_shared, tmp_path_factory.mktemp("torchrun"))
+    plain_of = functools.cache(
+        lambda ranks: plain_gradients(ranks, tmp_path_factory.mktemp("torchrun"))
     )
+    return functools.cache(lambda layout: Suite(layout, start_shared, plain_of))
 
 
-@pytest.fixture(params=[1, 2, 3])
+@pytest.fixture(params=[1, 2, 3, "two_hosts"])
 def suite(request, suite_of):
     return suite_of(request.param)
 
@@ -59,9 +73,9 @@ def test_unused_parameters_get_plain_ddps_gradients(suite, label):
 
 
 @pytest.mark.parametrize("label", SENDING)
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_replicas_are_bit_identical(suite_of, ranks, label):
-    results = suite_of(ranks).results
+@pytest.mark.parametrize("layout", [2, 3, "two_hosts"])
+def test_replicas_are_bit_identical(suite_of, layout, label):
+    results = suite_of(layout).results
     for replica in some(results[1:]):
         for case, steps in some(replica[label].items()):
             first = {step: results[0][label][case][step] for step in some(steps)}
@@ -85,7 +99,7 @@ def test_noop_leaves_each_rank_its_own_gradient(suite):
 @pytest.mark.parametrize("label", HOOKS)
 def test_every_bucket_is_timed_under_its_true_op(suite, label):
     hook = HOOKS[label]["name"]
-    dense, sparse = ops_of(HOOKS[label])
+    dense, sparse = ops_of(suite.hooks[label])
     steps = len(suite.plain["steps"])
     for rank in range(suite.ranks):
         labels = {"model": label, "hook": hook, "rank": rank}

@@ -71,7 +71,7 @@ def plain(tmp_path_factory):
 @EITHER_LAYOUT
 def test_every_hook_trains_across_the_link_as_on_one_host(srun, network, plain, layout):
     hooks = {label: hook for label, hook in HOOKS.items() if hook.get("transport") != "shm"}
-    hooks["auto"] = {"name": "allreduce"}
+    hooks["auto"] = {"name": "allreduce", "transport": "auto"}
     command = script("hook_suite.py", json.dumps(hooks))
     keys = {"hook": {"name": "rpc", "servers": 2}}
     wrapper = ()

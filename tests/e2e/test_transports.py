@@ -8,7 +8,7 @@ import subprocess
 import psutil
 import pytest
 
-from harness import preloaded, script, shell, wait_for
+from harness import preloaded, require, script, shell, wait_for
 
 # This worker ignores the daemon's TERM, so only an error in the collective can end it.
 ENDLESS = "trap '' TERM; exec ddpd-trainer --workload sparse --steps 100000000"
@@ -42,6 +42,18 @@ def test_a_killed_rank_is_an_error_on_the_others(start, hook):
     assert (cause["rank"], cause["kind"]) == (1, "signal")
     codes = {event["rank"]: event["exit_code"] for event in run.events("process_exited")}
     assert (codes["0"], codes["2"]) == (1, 1)
+
+
+@pytest.mark.parametrize("hook", ["allreduce", "int8"])
+@pytest.mark.parametrize("killed", [0, 1], ids=["leader", "other"])
+def test_with_two_levels_a_killed_rank_is_an_error_on_both_hosts(start, hook, killed):
+    require("unshare", root=True)
+    command = ["unshare", "--uts", *shell(f'hostname "host$((RANK / 2))"; {ENDLESS}')]
+    run = start(command, 4, env={"GLOO_SOCKET_IFNAME": "lo"}, hook=hook, stop_grace="1h")
+    wait_for(lambda: run.scrape().hook_calls(op="two_level_dense_allreduce") > 40, "training")
+    os.kill(run.pid_of(killed), signal.SIGKILL)
+    assert run.wait(137).report["root_cause"]["rank"] == killed
+    assert sorted(event["exit_code"] for event in run.events("process_exited")) == [1, 1, 1, 137]
 
 
 def test_a_cpp_worker_is_not_ended_by_sigpipe(start):

@@ -15,6 +15,11 @@ from node import Node, Violation
 KINDS = ("run", "serve", "nodes")
 LOSSLESS = ["allreduce", "hybrid", "rpc", "sparse_rpc"]
 LOSSY = ["fp16", "bf16", "int8", "powersgd"]
+ON_TWO_HOSTS = [
+    *("unshare", "--uts", "sh", "-c"),
+    'hostname "host$((RANK / 2))" && GLOO_SOCKET_IFNAME=lo exec "$@"',
+    "sh",
+]
 TIMEOUT = 120  # seconds; a longer wait counts as a hang
 
 
@@ -27,6 +32,8 @@ class Scenario:
         self.disk.mkdir(parents=True)
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256m", "disk", self.disk], check=True)
         self.ranks = 2 if kind == "nodes" or is_python else random.choice([2, 3])
+        if kind == "serve" and not is_python:  # gradients then go through two levels
+            self.ranks, worker = 3, [*ON_TWO_HOSTS, *worker]
         self.hooks = random.choice([LOSSLESS, LOSSLESS + LOSSY])
         self.clients = {}
         job = {

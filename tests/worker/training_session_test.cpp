@@ -1,8 +1,12 @@
 // A Communicator and a TrainingSession on plain tensors, with no reducer and no model.
 #include "worker/runtime/training_session.hpp"
 
+#include <ATen/Parallel.h>
 #include <gtest/gtest.h>
 
+#include <set>
+
+#include "comm/tensor/intra_op.hpp"
 #include "ddpd/ddpd.hpp"
 
 namespace ddpd {
@@ -68,6 +72,17 @@ TEST_F(PlainTensors, ACommunicatorAveragesDenseAndSparseTensorsOnEachTransport) 
     EXPECT_EQ(sparse.stats->op, transport + "_sparse_allreduce");
     EXPECT_EQ(dense.stats->sent_bytes, dense.tensor.nbytes());
   }
+}
+
+TEST(IntraOpThreads, ShareTheTasksAndPassOnAnException) {
+  const int usual = at::get_num_threads();
+  at::set_num_threads(3);
+  std::vector<std::thread::id> threads(6);
+  on_intra_op_threads(6, [&](size_t index) { threads[index] = std::this_thread::get_id(); });
+  EXPECT_EQ(std::set(threads.begin(), threads.end()).size(), 3);
+  EXPECT_EQ(std::ranges::count(threads, std::thread::id()), 0);
+  EXPECT_THROW(on_intra_op_threads(3, [](size_t) { throw LostPeer("pretended"); }), LostPeer);
+  at::set_num_threads(usual);
 }
 
 TEST_F(PlainTensors, ASessionRunsItsHookAndCountsSteps) {

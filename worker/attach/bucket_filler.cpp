@@ -3,7 +3,6 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/ScalarOps.h>
-#include <c10/util/ScopeExit.h>
 
 #include "comm/compat/reducer.hpp"
 #include "comm/tensor/intra_op.hpp"
@@ -80,10 +79,14 @@ void BucketFiller::on_gradient(size_t index, c10::function_ref<void()> reducers_
 
   if (traits_.gradients_are_views) {
     slot->gradient = slot->view;  // as the reducer would have done; it now finds nothing to copy
-  } else {
-    hide_from_reducer(*slot);
+    return reducers_hook();
   }
-  const auto restore = c10::make_scope_exit([this] { restore_gradient(); });
+  hidden_.emplace(*slot);
+  swap_with_stand_ins();
+  const auto restore = c10::make_scope_exit([this] {
+    swap_with_stand_ins();
+    hidden_.reset();
+  });
   reducers_hook();
 }
 
@@ -116,17 +119,10 @@ void BucketFiller::fill_scaled(Gradient& own, const at::Tensor& gradient, at::Te
   own.form = Input::kScaled;
 }
 
-void BucketFiller::hide_from_reducer(const compat::GradientSlot& slot) {
-  std::swap(slot.gradient, stand_in_gradient_);
-  std::swap(slot.view, stand_in_view_);
-  hidden_.emplace(slot);
-}
-
-void BucketFiller::restore_gradient() {
+void BucketFiller::swap_with_stand_ins() {
   if (!hidden_) return;
   std::swap(hidden_->gradient, stand_in_gradient_);
   std::swap(hidden_->view, stand_in_view_);
-  hidden_.reset();
 }
 
 // A bucket's places can be in different forms. The reducer fills those of unused parameters itself,
@@ -204,10 +200,12 @@ void BucketFiller::forget_gradients() {
   scattered_.clear();
 }
 
-void BucketFiller::set_result(const ReduceStats& stats) {
-  if (stats.is_in_parts) bytes_in_place_ += stats.sent_bytes.value_or(0);
-  if (stats.is_in_parts != skips_copy_)
-    compat::skips_copy_to_gradients(reducer_) = skips_copy_ = stats.is_in_parts;
+void BucketFiller::set_result(const ReduceStats* stats) {
+  const bool is_in_place = stats != nullptr && stats->is_in_parts;
+  if (is_in_place) bytes_in_place_ += stats->sent_bytes.value_or(0);
+  if (is_in_place == skips_copy_) return;
+  skips_copy_ = is_in_place;
+  compat::skips_copy_to_gradients(reducer_) = is_in_place;
 }
 
 }  // namespace ddpd

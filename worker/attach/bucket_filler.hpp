@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/util/ScopeExit.h>
+
 #include "comm/compat/gradient_slots.hpp"
 #include "worker/runtime/training_session.hpp"
 
@@ -25,8 +27,12 @@ class BucketFiller {
   /// From now on it is called for each gradient. The reducer must own this object.
   void attach();
 
-  /// Call it first in the communication hook, before anything looks at a parameter's gradient.
-  void restore_gradient();
+  /// A gradient that this class has handled is hidden while the reducer's autograd hook runs. That
+  /// may call the communication hook, which must hold the result of this method meanwhile.
+  [[nodiscard]] auto show_gradient() {
+    swap_with_stand_ins();
+    return c10::make_scope_exit([this] { swap_with_stand_ins(); });
+  }
 
   /// Call it in backward, when a bucket is full and the session's step has begun. It brings the
   /// bucket into one form that the hook takes, and adapts `request` to that.
@@ -42,7 +48,7 @@ class BucketFiller {
   void forget_gradients();
 
   /// Call it for each bucket, just before the reducer copies its result to the gradients.
-  void set_result(const ReduceStats& stats);
+  void set_result(const ReduceStats* stats);
 
  private:
   using Input = TrainingSession::Input;
@@ -64,7 +70,7 @@ class BucketFiller {
   void begin_backward();
   Input best_input() const;
   void fill_scaled(Gradient& own, const at::Tensor& gradient, at::Tensor& view);
-  void hide_from_reducer(const compat::GradientSlot& slot);
+  void swap_with_stand_ins();
   bool is_exclusive(const compat::BucketLayout& layout) const;
 
   c10d::Reducer& reducer_;

@@ -75,7 +75,7 @@ void DdpAdapter::leave_old_group() {
 // isLast() cannot mark the end: it is wrong in a static graph's first step, and an unused last
 // bucket may be skipped. It is used only for a rank in join(), which takes no results.
 FuturePtr DdpAdapter::runHook(c10d::GradBucket& bucket) {
-  filler_.restore_gradient();
+  const auto shown = filler_.show_gradient();
   const GroupPtr& group = compat::group_of(reducer_);
   const at::Tensor& gradients = bucket.getBuffer();
   const int graph_task = torch::autograd::get_current_graph_task_id();
@@ -127,7 +127,7 @@ at::Tensor DdpAdapter::parseHookResult(const c10::IValue& result) {
   const auto end_step = c10::make_scope_exit([this, is_last = session_.untaken_results() == 1] {
     if (is_last) session_.end_step();
   });
-  if (session_.untaken_results() > 0) filler_.set_result(session_.next_stats());
+  filler_.set_result(session_.next_stats());
   return session_.take_result(result);
 }
 

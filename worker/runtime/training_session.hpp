@@ -77,8 +77,11 @@ class TrainingSession {
   /// The number of this step's buckets whose result has not been taken.
   size_t untaken_results() const { return buckets_.size() - taken_; }
 
-  /// The statistics of the oldest bucket whose result is untaken. Its future must be complete.
-  const ReduceStats& next_stats() const { return buckets_.at(taken_)->stats; }
+  /// The statistics of the oldest bucket whose result is untaken, if any. Its future must be
+  /// complete.
+  const ReduceStats* next_stats() const {
+    return untaken_results() > 0 ? &buckets_[taken_]->stats : nullptr;
+  }
 
   /// Takes the value of the oldest future whose result is untaken, and returns the averaged tensor.
   at::Tensor take_result(const c10::IValue& value);

@@ -11,7 +11,7 @@ import time
 
 import torch
 import torch.distributed as dist
-from common import choose_hook
+from common import choose_hook, move_to_own_host
 from torch import nn
 
 LAYERS = 6  # and as many dense buckets
@@ -119,6 +119,7 @@ def worst_error_in_new_group(name, late_sender, views=False):
 
 # With no core to spare, the native hook holds its buckets until backward ends.
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+move_to_own_host()
 dist.init_process_group("gloo")
 rank = dist.get_rank()
 store = dist.FileStore("store")
@@ -135,7 +136,7 @@ for label, hook in json.loads(sys.argv[1]).items():
             f"{label}_both", late_sender=True, views=True
         ),
     }
-    if hook.get("transport") == "shm" or hook["name"] == "rpc":
+    if hook.get("transport") in ("shm", "auto") or hook["name"] == "rpc":
         results[label]["uneven"] = worst_error(f"{label}_uneven", layer=rank, barrier=True)
 with open(f"errors-{rank}.json", "w") as file:
     json.dump(results, file)

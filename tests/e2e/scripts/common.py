@@ -1,10 +1,21 @@
 """What the tests' training scripts share. It imports nothing of ddpd."""
 
+import ctypes
 import os
+import socket
 
 import torch
 import torch.distributed as dist
 from torch import nn
+
+
+def move_to_own_host():
+    """Takes this rank's host name from the list in HOSTS, if that is set. Call it first of all."""
+    if "HOSTS" in os.environ:
+        new_uts_namespace = 0x04000000
+        assert ctypes.CDLL(None).unshare(new_uts_namespace) == 0
+        socket.sethostname(os.environ["HOSTS"].split()[int(os.environ["RANK"])])
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
 
 def named(name, *layers):

@@ -5,7 +5,7 @@ import sys
 
 import torch
 import torch.distributed as dist
-from common import choose_hook
+from common import choose_hook, move_to_own_host
 from torch import nn
 
 USES = 200
@@ -50,6 +50,7 @@ def worst_errors_around_a_fall():
     return max(errors[:60]), max(errors[60:])
 
 
+move_to_own_host()
 dist.init_process_group("gloo")
 GRADIENT = torch.randn(32, 32, generator=torch.Generator().manual_seed(0))
 results = {}

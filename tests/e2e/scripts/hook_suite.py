@@ -9,7 +9,7 @@ import time
 import psutil
 import torch
 import torch.distributed as dist
-from common import choose_hook, generator
+from common import choose_hook, generator, move_to_own_host
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -112,6 +112,7 @@ def unused_parameters():
     return {step: gradients_after(model, step, number) for number, step in enumerate(steps)}
 
 
+move_to_own_host()
 dist.init_process_group("gloo")
 dist.Backend.register_backend("one_thread", gloo_with_one_thread, devices=["cpu"])
 one_thread = dist.new_group(backend="one_thread")
