@@ -124,7 +124,7 @@ def memory() -> None:
             "plain DDP",
             *cells,
             result,
-            "flat",
+            verdict("no higher", found["ours"]["peak"] <= found["peer"]["peak"]),
         )
 
 

@@ -42,7 +42,7 @@ struct Entry {
 inline constexpr std::array<std::string_view, 3> kTransports{"auto", "shm", "process_group"};
 inline constexpr Option kTransport{
     "transport", Type::kChoice, "auto",
-    "auto is shared memory if all ranks are CPU ranks of one host.", kTransports};
+    "auto is shared memory among the CPU ranks of each host.", kTransports};
 
 inline constexpr Option kServers{
     "servers", Type::kInteger, "1", "Server processes, which share the gradients out.", {}, 1, 64};

@@ -64,12 +64,12 @@ void ShmTransport::run(const ShmSum& sum, ParallelFor parallel_for) {
   for (size_t index = 0; index < count; ++index) run_channel(index);
 }
 
-void ShmTransport::broadcast(Bytes bytes, std::chrono::milliseconds timeout) {
+void ShmTransport::broadcast(Bytes bytes) {
   ShmChannel& channel = channels_.front().slots;
   for (size_t index = 0; size() > 1 && index * channel.slot_bytes() < bytes.size(); ++index) {
     const Bytes part = part_of(bytes, index, channel.slot_bytes());
     if (rank() == 0) copy_bytes({channel.slot(0, 0), part.size()}, part);
-    channel.pass_round(kBroadcastSignature, /*has_more=*/false, timeout);
+    channel.pass_round(kBroadcastSignature, /*has_more=*/false, timeout());
     if (rank() != 0) copy_bytes(part, {channel.slot(0, 1), part.size()});
   }
 }

@@ -48,7 +48,7 @@ class ShmTransport final : public Transport {
   void reduce(DType type, Bytes values, double scale, const Inspect& inspect = {});
 
   /// Copies rank 0's `bytes` to the other ranks.
-  void broadcast(Bytes bytes, std::chrono::milliseconds timeout);
+  void broadcast(Bytes bytes);
 
  private:
   struct Channel {

@@ -24,7 +24,7 @@ void TwoLevels::do_all_reduce(DType type, void* data, size_t count, double scale
   }
   for (size_t offset = 0; offset < all.size(); offset += kChunkBytes) {
     if (leaders_) leaders_->finish();
-    broadcast(chunk_at(offset));
+    host_->broadcast(chunk_at(offset));
   }
 }
 
@@ -34,16 +34,13 @@ CompressionStats TwoLevels::lossy_all_reduce(DType type, void* data, size_t coun
   host_->reduce(type, all, scale);
   CompressionStats stats;
   if (leaders_) stats = sum(*leaders_, 1);
-  broadcast(std::as_writable_bytes(std::span(&stats, 1)));
-  broadcast(all);
+  host_->broadcast(std::as_writable_bytes(std::span(&stats, 1)));
+  host_->broadcast(all);
   return stats;
 }
 
 void TwoLevels::add_counts_of_host(std::span<float> counts) {
   host_->reduce(DType::kFloat32, std::as_writable_bytes(counts), 1);
 }
-
-// A leader that waits for another host times out first, so that its own ranks do not blame it.
-void TwoLevels::broadcast(Bytes bytes) { host_->broadcast(bytes, 2 * host_->timeout()); }
 
 }  // namespace ddpd

@@ -27,7 +27,6 @@ class TwoLevels final : public AllReducer {
  private:
   void do_all_reduce(DType type, void* data, size_t count, double scale,
                      const Inspect& inspect) override;
-  void broadcast(Bytes bytes);
 
   std::unique_ptr<Transport> leaders_;  // destroyed last, since that may wait for the network
   std::unique_ptr<ShmTransport> host_;
