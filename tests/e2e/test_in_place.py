@@ -10,6 +10,7 @@ COPIED = [
     "read_long_after_the_last_bucket",
     "replaced_in_mid_backward",
     "changed_in_mid_backward",
+    "changed_through_data",
     "changed_after_ddps_hook",
     "one_memory_for_two",
     "batched_copies",

@@ -66,12 +66,9 @@ void BucketFiller::on_gradient(size_t index, c10::function_ref<void()> reducers_
   if (!slot) return reducers_hook();
 
   Gradient& own = gradients_[index];
-  if (is_watching_ && !slot->has_other_autograd_hooks) {
-    own.tensor = slot->gradient;
-    own.version = own.tensor._version();
-    own.data = own.tensor.const_data_ptr();
-  }
-  if (input == Input::kScattered && own.is_watched()) {
+  if (is_watching_ && !slot->has_other_autograd_hooks)
+    own.watched = WatchedTensor(slot->gradient, /*compares_values=*/script_ == Script::kUnknown);
+  if (input == Input::kScattered && own.watched.is_set()) {
     own.form = Input::kScattered;
   } else {
     fill_scaled(own, slot->gradient, slot->view);
@@ -143,7 +140,7 @@ void BucketFiller::complete(size_t bucket, ReduceRequest& request) {
   if (postpones_ && are_all(Input::kScattered)) {
     std::vector<at::Tensor> parts;
     parts.reserve(layout.indices.size());
-    for (const size_t index : layout.indices) parts.push_back(gradients_[index].tensor);
+    for (const size_t index : layout.indices) parts.push_back(gradients_[index].watched.tensor());
     request.scattered = std::make_shared<ScatteredTensor>(parts, request.tensor);
     scattered_.emplace_back(bucket, request.scattered);
     return;
@@ -156,9 +153,9 @@ void BucketFiller::complete(size_t bucket, ReduceRequest& request) {
     Gradient& own = gradients_[layout.indices[place]];
     at::Tensor& view = layout.views[place];
     if (scales && own.form != Input::kScaled) {
-      fill_scaled(own, own.form == Input::kScattered ? own.tensor : view, view);
+      fill_scaled(own, own.form == Input::kScattered ? own.watched.tensor() : view, view);
     } else if (!scales && own.form == Input::kScattered) {
-      view.copy_(own.tensor);
+      view.copy_(own.watched.tensor());
     } else if (!scales && own.form == Input::kScaled) {
       view.div_(request.scale);
     }
@@ -168,8 +165,9 @@ void BucketFiller::complete(size_t bucket, ReduceRequest& request) {
 }
 
 void BucketFiller::check_gradients() {
-  if (std::ranges::none_of(gradients_, &Gradient::is_watched)) return;
-  const bool has_changed = std::ranges::any_of(gradients_, &Gradient::has_changed);
+  if (std::ranges::none_of(gradients_, &WatchedTensor::is_set, &Gradient::watched)) return;
+  const bool has_changed =
+      std::ranges::any_of(gradients_, &WatchedTensor::has_changed, &Gradient::watched);
   if (has_changed && !scattered_.empty()) {
     warn_once(
         "the script has changed a gradient in the middle of backward, after DDP had taken it. "
@@ -186,9 +184,9 @@ void BucketFiller::check_gradients() {
 bool BucketFiller::is_exclusive(const compat::BucketLayout& layout) const {
   constexpr size_t kOwners = 2;  // the gradient, and the ScatteredTensor
   for (size_t place = 0; place < layout.indices.size(); ++place) {
-    const Gradient& own = gradients_[layout.indices[place]];
-    if (own.has_changed() || !layout.parameters[place].grad().is_same(own.tensor) ||
-        own.tensor.storage().use_count() != kOwners) {
+    const WatchedTensor& gradient = gradients_[layout.indices[place]].watched;
+    if (gradient.has_changed() || !layout.parameters[place].grad().is_same(gradient.tensor()) ||
+        gradient.tensor().storage().use_count() != kOwners) {
       return false;
     }
   }

@@ -3,6 +3,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "comm/compat/gradient_slots.hpp"
+#include "worker/attach/watched_tensor.hpp"
 #include "worker/runtime/training_session.hpp"
 
 namespace ddpd {
@@ -56,14 +57,7 @@ class BucketFiller {
   struct Gradient {
     Input form = Input::kUnscaled;  // of its place in the bucket; kScattered if that is unfilled
     bool is_finite = false;         // as far as is known
-    at::Tensor tensor;              // while it is watched
-    int64_t version = 0;
-    const void* data = nullptr;
-
-    bool is_watched() const { return tensor.defined(); }
-    bool has_changed() const {
-      return is_watched() && (tensor._version() != version || tensor.const_data_ptr() != data);
-    }
+    WatchedTensor watched;
   };
 
   void on_gradient(size_t index, c10::function_ref<void()> reducers_hook);

@@ -110,6 +110,10 @@ def changed_in_mid_backward(net):
     return train(net, in_mid_backward(net, lambda weight: weight.grad.zero_()))
 
 
+def changed_through_data(net):
+    return train(net, in_mid_backward(net, lambda weight: weight.grad.data.zero_()))
+
+
 def changed_from_step_2(net):
     return train(net, in_mid_backward(net, lambda weight: weight.grad.zero_(), first_step=2))
 
