@@ -89,14 +89,7 @@ void BucketFiller::on_gradient(size_t index, c10::function_ref<void()> reducers_
 
 void BucketFiller::begin_backward() {
   forget_gradients();
-  if (postpones_ && 2 * bytes_in_place_ < dense_bytes_) {
-    steps_to_pause_ = next_pause_;
-    next_pause_ *= 2;
-  } else if (steps_to_pause_ > 0) {
-    --steps_to_pause_;
-  }
-  dense_bytes_ = bytes_in_place_ = 0;
-
+  update_pause();
   const Input input = session_.best_input(compat::group_of(reducer_), traits_.device);
   const bool may_scatter = traits_.device.is_cpu() && !traits_.gradients_are_views &&
                            !traits_.may_skip_buckets && input != Input::kUnscaled &&
@@ -104,6 +97,19 @@ void BucketFiller::begin_backward() {
   postpones_ = may_scatter && input == Input::kScattered && script_ == Script::kLeavesGradients &&
                steps_to_pause_ == 0;
   is_watching_ = postpones_ || (may_scatter && script_ == Script::kUnknown);
+}
+
+// Goes by the step that has just ended.
+void BucketFiller::update_pause() {
+  if (postpones_ && 2 * bytes_in_place_ < dense_bytes_) {
+    steps_to_pause_ = next_pause_;
+    next_pause_ *= 2;
+  } else if (postpones_) {
+    next_pause_ = std::max(next_pause_ - 1, kShortestPause);
+  } else if (steps_to_pause_ > 0) {
+    --steps_to_pause_;
+  }
+  dense_bytes_ = bytes_in_place_ = 0;
 }
 
 BucketFiller::Input BucketFiller::best_input() const {

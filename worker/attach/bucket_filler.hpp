@@ -62,6 +62,7 @@ class BucketFiller {
 
   void on_gradient(size_t index, c10::function_ref<void()> reducers_hook);
   void begin_backward();
+  void update_pause();
   Input best_input() const;
   void fill_scaled(Gradient& own, const at::Tensor& gradient, at::Tensor& view);
   void swap_with_stand_ins();
@@ -82,9 +83,11 @@ class BucketFiller {
   enum class Script : uint8_t { kUnknown, kLeavesGradients, kChangesGradients };
   Script script_ = Script::kUnknown;
 
-  // Where averaging in place fails for most of a model, overlapping with backward is better.
+  // Where most of a model cannot be averaged in place, overlapping with backward is better. So it
+  // is not tried for some steps, and for twice as many after each further failure.
+  static constexpr uint64_t kShortestPause = 8;
   uint64_t steps_to_pause_ = 0;
-  uint64_t next_pause_ = 8;
+  uint64_t next_pause_ = kShortestPause;
 
   bool is_watching_ = false;
   bool postpones_ = false;  // this step's buckets
