@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/text.hpp"
+#include "config/auto_hook.hpp"
 
 namespace ddpd::config {
 namespace {
@@ -69,6 +70,7 @@ std::string read_option(const Field& field, const catalog::Option& option) {
 HookSpec read_hook(const Field& hook) {
   Choices names;
   for (const catalog::Entry& entry : catalog::kHooks) names.push_back(entry.name);
+  names.push_back(AutoHook::kName);
 
   HookSpec hook_spec;
   const bool is_map = hook.is(Node::Kind::kMap);
@@ -77,6 +79,7 @@ HookSpec read_hook(const Field& hook) {
   } else if (const auto name = hook["name"]) {
     hook_spec.name = name->choice(names);
   }
+  if (is_auto(hook_spec)) return AutoHook::read(hook).as_hook_spec();
 
   const auto options = catalog::entry_of(hook_spec.name).options;
   Choices keys{"name"};

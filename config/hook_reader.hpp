@@ -6,7 +6,8 @@
 
 namespace ddpd::config {
 
-/// Reads `hook`, a name or a map of name and options, and fills in the defaults.
+/// Reads `hook`, a name or a map of name and options, and fills in the defaults. The name may be
+/// `auto`, which the catalogue does not have.
 HookSpec read_hook(const Field& hook);
 
 /// As read_hook(), for a hook that is given on the command line.

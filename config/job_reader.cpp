@@ -8,6 +8,7 @@
 
 #include "common/node_list.hpp"
 #include "common/text.hpp"
+#include "config/auto_hook.hpp"
 #include "config/gpus.hpp"
 #include "config/hook_reader.hpp"
 #include "config/host.hpp"
@@ -129,7 +130,9 @@ HookSpec read_hook_spec(const Field& root) {
   HookSpec hook_spec = read_hook(hook.value_or(Field(std::make_shared<Node>(Kind::kMap), "hook")));
   const auto policy = root["script_hook"];
   hook_spec.script_hook = policy ? policy->choice({"auto", "keep", "override", "fail"}) : "auto";
-  if (hook_spec.script_hook == "auto") hook_spec.script_hook = hook ? "fail" : "keep";
+  // `hook: auto` names no hook that the script's own could conflict with.
+  if (hook_spec.script_hook == "auto")
+    hook_spec.script_hook = hook && !is_auto(hook_spec) ? "fail" : "keep";
   return hook_spec;
 }
 

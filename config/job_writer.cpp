@@ -4,6 +4,7 @@
 #include <yaml-cpp/emitter.h>
 
 #include "common/signals.hpp"
+#include "config/auto_hook.hpp"
 #include "config/job_reader.hpp"
 #include "protocol/hook_catalog.hpp"
 
@@ -37,7 +38,7 @@ std::string text_of(const StreamChoice& choice) {
   return text.empty() ? std::to_string(choice.for_all) : text;
 }
 
-void put_hook(YAML::Emitter& out, const HookSpec& hook_spec) {
+void put_concrete_hook(YAML::Emitter& out, const HookSpec& hook_spec) {
   out << YAML::BeginMap << "name" << hook_spec.name;
   for (const catalog::Option& option : catalog::entry_of(hook_spec.name).options) {
     const auto found = hook_spec.options.find(std::string(option.name));
@@ -48,6 +49,16 @@ void put_hook(YAML::Emitter& out, const HookSpec& hook_spec) {
       put(out, found->first, found->second);
     }
   }
+  out << YAML::EndMap;
+}
+
+void put_hook(YAML::Emitter& out, const HookSpec& hook_spec) {
+  if (!is_auto(hook_spec)) return put_concrete_hook(out, hook_spec);
+  const AutoHook options = AutoHook::of(hook_spec);
+  out << YAML::BeginMap << "name" << hook_spec.name << "allow" << YAML::Flow << YAML::BeginSeq;
+  for (const HookSpec& allowed : options.allow) put_concrete_hook(out, allowed);
+  out << YAML::EndSeq;
+  if (options.max_error) put(out, "max_error", hook_spec.options.at("max_error"));
   out << YAML::EndMap;
 }
 

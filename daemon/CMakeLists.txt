@@ -22,7 +22,7 @@ ddpd_add_folder(process USES output protocol SOURCES
 ddpd_add_folder(placement USES config LIBRARIES spdlog::spdlog SOURCES
   network.cpp node_placement.cpp numa.cpp preflight.cpp this_host.cpp)
 ddpd_add_folder(runs USES export json output SOURCES
-  json_forms.cpp run_folder.cpp run_reader.cpp)
+  json_forms.cpp run_folder.cpp run_reader.cpp tuning_state.cpp)
 ddpd_add_folder(analysis USES runs SOURCES
   diagnosis.cpp episode_tracker.cpp guard_judge.cpp stacks.cpp step_aligner.cpp straggler_rule.cpp
   summary.cpp warnings.cpp)
@@ -31,16 +31,18 @@ ddpd_add_folder(report USES analysis SOURCES
 ddpd_add_folder(supervise USES common SOURCES
   blame.cpp supervisor.cpp)
 ddpd_add_folder(coordinator USES analysis placement supervise SOURCES
-  attempt_monitor.cpp codec.cpp coordinator.cpp coordinator_client.cpp hook_switch.cpp
-  live_analysis.cpp mismatch.cpp node_table.cpp rank_status.cpp stall_detector.cpp stall_search.cpp
-  stall_text.cpp switch_coordinator.cpp wait_graph.cpp)
+  attempt_monitor.cpp codec.cpp condition_watch.cpp coordinator.cpp coordinator_client.cpp
+  hook_switch.cpp hook_tuner.cpp live_analysis.cpp mismatch.cpp node_table.cpp rank_status.cpp
+  stall_detector.cpp stall_search.cpp stall_text.cpp step_window.cpp switch_coordinator.cpp
+  trial_round.cpp tuning_coordinator.cpp wait_graph.cpp)
 ddpd_add_folder(resolve USES placement process runs SOURCES
-  requirements.cpp resolved_job.cpp worker_launch.cpp)
+  earlier_tuning.cpp requirements.cpp resolved_job.cpp worker_launch.cpp)
 ddpd_add_folder(rendezvous USES coordinator resolve SOURCES
   coordinator_host.cpp rendezvous_client.cpp store_proxy.cpp)
 ddpd_add_folder(job USES rendezvous report SOURCES
-  attach_monitor.cpp attempt.cpp job.cpp job_finalizer.cpp job_log.cpp job_queries.cpp
-  progress_poller.cpp run_writer.cpp signal_relay.cpp verdict_recorder.cpp)
+  attach_monitor.cpp attempt.cpp hook_controller.cpp hook_use_reader.cpp job.cpp job_finalizer.cpp
+  job_log.cpp job_queries.cpp progress_poller.cpp run_writer.cpp signal_relay.cpp
+  verdict_recorder.cpp)
 ddpd_add_folder(http USES export loop placement SOURCES
   http_server.cpp)
 ddpd_add_folder(control USES job SOURCES

@@ -14,8 +14,9 @@ function(ddpd_add_test name)
 endfunction()
 
 ddpd_add_test(config_test
-  SOURCES common/node_list_test.cpp common/text_test.cpp config/daemon_reader_test.cpp
-          config/gpus_test.cpp config/job_reader_test.cpp config/shell_advice_test.cpp config/values_test.cpp
+  SOURCES common/node_list_test.cpp common/text_test.cpp config/auto_hook_test.cpp
+          config/daemon_reader_test.cpp config/gpus_test.cpp config/job_reader_test.cpp
+          config/shell_advice_test.cpp config/values_test.cpp
           worker/placement_test.cpp ../worker/bootstrap/placement.cpp
   LIBRARIES ddpd_config)
 add_library(fake_nvml MODULE config/fake_nvml.cpp)
@@ -28,8 +29,9 @@ ddpd_add_test(daemon_test
           daemon/numa_test.cpp daemon/relay_test.cpp daemon/write_queue_test.cpp
   LIBRARIES ddpd_job)
 ddpd_add_test(coordinator_test
-  SOURCES daemon/coordinator_test.cpp daemon/hook_switch_test.cpp daemon/mismatch_test.cpp
-          daemon/stall_test.cpp daemon/wait_graph_test.cpp
+  SOURCES daemon/coordinator_test.cpp daemon/hook_switch_test.cpp daemon/hook_tuner_test.cpp
+          daemon/mismatch_test.cpp daemon/stall_test.cpp daemon/tuning_coordinator_test.cpp
+          daemon/wait_graph_test.cpp
           daemon/supervisor_test.cpp daemon/simulation/cluster.cpp daemon/simulation/node.cpp
           daemon/simulation/simulation_test.cpp
   LIBRARIES ddpd_coordinator)

@@ -6,6 +6,7 @@
 #include "common/text.hpp"
 #include "common/usage_error.hpp"
 #include "common/warn.hpp"
+#include "config/auto_hook.hpp"
 #include "config/daemon_reader.hpp"
 #include "daemon/cli/commands.hpp"
 #include "daemon/service/jobs_folder.hpp"
@@ -92,6 +93,15 @@ std::string describe_stall(const StallSpec& stall) {
                      stall.include_script, stall.fail_on_mismatch ? "" : " fail_on_mismatch=false");
 }
 
+std::string describe_auto(const config::AutoHook& options) {
+  std::vector<std::string> names;
+  std::ranges::transform(options.candidates(), std::back_inserter(names), config::brief_yaml);
+  std::string limit = "at any compression error";
+  if (options.max_error) limit = fmt::format("up to a compression error of {}", *options.max_error);
+  return fmt::format("chooses among {}; {}", fmt::join(names, ", "),
+                     options.allow.empty() ? "lossless" : "lossy, " + limit);
+}
+
 int check_job(JobSpec job) {
   const NodePlacement placement = check_on_this_host(job);
   if (!placement.fatal_error.empty()) throw UsageError(placement.fatal_error);
@@ -124,7 +134,9 @@ int check_job(JobSpec job) {
     rows.push_back({"logs:", describe_logs(job.logs.rotation())});
   if (job.role != JobSpec().role) rows.push_back({"role:", job.role});
   if (job.numa_binding != "none") rows.push_back({"numa_binding:", job.numa_binding});
-  if (const auto warning = catalog::entry_of(job.hook_spec.name).warning; !warning.empty()) {
+  if (config::is_auto(job.hook_spec)) {
+    rows.push_back({"auto:", describe_auto(config::AutoHook::of(job.hook_spec))});
+  } else if (const auto warning = catalog::entry_of(job.hook_spec.name).warning; !warning.empty()) {
     rows.push_back({"warning:", std::string(warning)});
   }
   return print_rows(std::move(rows));

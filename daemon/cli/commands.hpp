@@ -21,7 +21,9 @@ int check(const JobArguments& arguments);
 int hooks();
 int build_hooks(const std::string& python);
 int report(const std::filesystem::path& folder, bool as_json, const std::filesystem::path& page);
-int compare(const JobArguments& arguments, const std::string& hooks, int steps, bool as_json);
+inline constexpr const char* kDefaultComparedHooks = "allreduce,bf16,int8,powersgd";
+int compare(const JobArguments& arguments, const std::optional<std::string>& hooks, int steps,
+            bool as_json);
 
 int submit(const JobArguments& arguments, const std::string& socket, bool waits);
 int stop(const Target& target, bool kills);

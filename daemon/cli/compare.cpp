@@ -19,6 +19,7 @@ namespace {
 
 constexpr uint64_t kMinTimedSteps = 4;
 constexpr std::chrono::seconds kProgressEvery{5};
+constexpr const char* kDoesNotApply = "the hook does not apply to this model";
 
 std::vector<Trial> trials_of(const std::string& hooks) {
   const config::NodePtr list = config::parse_document(
@@ -26,6 +27,8 @@ std::vector<Trial> trials_of(const std::string& hooks) {
   std::vector<Trial> trials;
   for (const config::NodePtr& item : list->items) {
     HookSpec hook_spec = config::read_hook(config::Field(item, "hook"));
+    if (config::is_auto(hook_spec))
+      throw UsageError("--hooks cannot have auto, which compares hooks itself, in `ddpd run`");
     if (hook_spec.name != "noop") trials.emplace_back(std::move(hook_spec));
   }
   if (trials.empty()) throw UsageError("--hooks needs a hook besides noop, such as allreduce,fp16");
@@ -60,7 +63,8 @@ class CompareCommand {
       handlers_.emplace_back(context_.loop, signal, [this, signal] { interrupt(signal); });
   }
 
-  int run(std::vector<Trial>& trials) {
+  /// Unless the user `has_named_hooks`, one that does not apply to the model is no failure.
+  int run(std::vector<Trial>& trials, bool has_named_hooks) {
     spdlog::warn(
         "the script really runs, {} times, and is killed each time. It writes what it always does, "
         "and noop spoils its weights: if it saves or resumes from checkpoints, press Ctrl-C and "
@@ -77,8 +81,9 @@ class CompareCommand {
           "unless DDP itself has registered it, add --set script_hook=override",
           in_quotes(trials[i].script_hook)));
     }
-    const bool has_failed = std::any_of(trials.begin(), trials.end() - 1,
-                                        [](const Trial& trial) { return !trial.failure.empty(); });
+    const bool has_failed = std::any_of(trials.begin(), trials.end() - 1, [&](const Trial& trial) {
+      return !trial.failure.empty() && (has_named_hooks || trial.failure != kDoesNotApply);
+    });
     const int exit_code = stop_signal_ != 0 ? 128 + stop_signal_ : static_cast<int>(has_failed);
     task_agents_.send_exit_code(exit_code);
     return exit_code;
@@ -130,8 +135,7 @@ class CompareCommand {
     const RunRecord run = job.record();
     if (run.root_cause) return describe(*run.root_cause);
     if (!run.error.empty()) return run.error;
-    if (trial.steps >= kMinTimedSteps)
-      return trial.has_called_hook ? "" : "the hook does not apply to this model";
+    if (trial.steps >= kMinTimedSteps) return trial.has_called_hook ? "" : kDoesNotApply;
     return fmt::format(
         "the script has ended before {} steps, as it may if it resumes from an earlier "
         "trial's checkpoint; its logs are in {}",
@@ -150,9 +154,10 @@ class CompareCommand {
 
 }  // namespace
 
-int compare(const JobArguments& arguments, const std::string& hooks, int steps, bool as_json) {
+int compare(const JobArguments& arguments, const std::optional<std::string>& hooks, int steps,
+            bool as_json) {
   if (!arguments.hook.empty()) throw UsageError("compare takes --hooks, not --hook");
-  std::vector<Trial> trials = trials_of(hooks);
+  std::vector<Trial> trials = trials_of(hooks.value_or(kDefaultComparedHooks));
   JobSpec job = arguments.job_in(arguments.document());
   const NodePlacement placement = preflight(job, current_environment());
   if (!placement.fatal_error.empty()) throw UsageError(placement.fatal_error);
@@ -162,7 +167,7 @@ int compare(const JobArguments& arguments, const std::string& hooks, int steps, 
     require_enough_open_files(spec_for(job, trial.hook_spec), placement);
   }
   if (placement.task > 0) return slurm::run_task_agent(job, placement);
-  const int exit_code = CompareCommand(job, placement, steps).run(trials);
+  const int exit_code = CompareCommand(job, placement, steps).run(trials, hooks.has_value());
   // Under srun all nodes share one console, so only node 0 prints.
   if (exit_code <= 1 && (placement.step.empty() || placement.node == 0))
     print(as_json ? json_comparison(trials) : text_comparison(trials));

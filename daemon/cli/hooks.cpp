@@ -1,11 +1,12 @@
 // The commands that list the hooks and build them.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include "common/text.hpp"
 #include "common/unique_fd.hpp"
 #include "common/usage_error.hpp"
+#include "config/auto_hook.hpp"
 #include "config/hook_reader.hpp"
 #include "config/host.hpp"
 #include "daemon/cli/commands.hpp"
@@ -26,6 +27,12 @@ int hooks() {
                       option.help);
     }
   }
+  // It is set apart, since programs read each entry above as a hook that workers can run.
+  text += fmt::format(
+      "\n`auto` tries hooks on the running job, and keeps the fastest. Its options are:\n"
+      "  allow: a list of {}. The lossy hooks that it may try; by default none.\n"
+      "  max_error: 0 to 1. It leaves a hook whose compression error passes this.\n",
+      fmt::join(config::AutoHook::kAllowable, " | "));
   return print(text);
 }
 

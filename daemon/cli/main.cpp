@@ -177,8 +177,9 @@ class CommandLine {
         with_file_or_script(add("compare", "Runs a job briefly under several hooks",
                                 [this] { return cli::compare(file_, hooks_, steps_, as_json_); }));
     compare->get_option("--hook")->group("");  // known only so that it can be refused
-    compare->add_option("--hooks", hooks_, "Such as 'allreduce,fp16,{name: powersgd, rank: 8}'")
-        ->required();
+    compare->add_option("--hooks", hooks_,
+                        std::string("Such as 'fp16,{name: powersgd, rank: 8}'; by default ") +
+                            cli::kDefaultComparedHooks);
     compare->add_option("--steps", steps_, "How many to time under each hook")
         ->check(CLI::Range(5, 1'000'000))
         ->capture_default_str();
@@ -250,7 +251,7 @@ class CommandLine {
   std::vector<int> ranks_;
   std::string timeout_ = "60s";
   std::filesystem::path page_;
-  std::string hooks_;
+  std::optional<std::string> hooks_;
   std::string python_;
   std::string topic_;
   int steps_ = 30;

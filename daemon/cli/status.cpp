@@ -33,6 +33,14 @@ std::string clock_time(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
+// `int8`, or under `hook: auto` something like `int8 (auto: settled)`.
+std::string hook_of(const Json& job) {
+  const std::string hook = job.at("hook");
+  const Json tuning = job.value("auto", Json());
+  if (tuning.is_null() || tuning.at("state") == "off") return printable(hook);
+  return printable(fmt::format("{} (auto: {})", hook, tuning.at("state").get<std::string>()));
+}
+
 std::string jobs_table(const Jobs& jobs) {
   std::vector<Row> rows{{"job", "state", "hook", "workers", "restarts", "time", "exit", "note"}};
   auto ended = static_cast<size_t>(std::ranges::count_if(jobs, control::has_ended));
@@ -41,7 +49,7 @@ std::string jobs_table(const Jobs& jobs) {
                                                     : "";
   for (const Json& job : jobs) {
     if (control::has_ended(job) && ended-- > kMaxEndedShown) continue;
-    rows.push_back({printable(job.at("name").get<std::string>()), job.at("state"), job.at("hook"),
+    rows.push_back({printable(job.at("name").get<std::string>()), job.at("state"), hook_of(job),
                     job.at("workers").dump(),
                     std::to_string(std::max(0, job.at("attempts").get<int>() - 1)),
                     clock_time(job.at("seconds")),
@@ -116,6 +124,8 @@ std::string ranks_tables(const Jobs& jobs) {
     for (const Json& finding : job.value("findings", Json::array()))
       text += "  The guard has found that " + printable(finding.at("detail").get<std::string>()) +
               ".\n";
+    if (const Json tuning = job.value("auto", Json()); !tuning.is_null())
+      text += "  " + printable(tuning.at("detail").get<std::string>()) + ".\n";
   }
   return text;
 }

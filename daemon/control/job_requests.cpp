@@ -71,6 +71,7 @@ Json live_status(Job& job, bool with_ranks) {
     culprits.push_back(culprit.label());
   status["episodes"] = list_as_json(episodes);
   status["findings"] = list_as_json(run.findings);
+  status["auto"] = run.tuning ? as_json(*run.tuning) : Json();
   if (with_ranks) status["ranks"] = ranks_as_json(job.queries().own_ranks());
   return status;
 }

@@ -33,6 +33,8 @@ void to_json(Wire& out, const Episode& episode) { out = as_json(episode); }
 void from_json(const Wire& in, Episode& episode) { episode = episode_from(in); }
 void to_json(Wire& out, const Finding& finding) { out = as_json(finding); }
 void from_json(const Wire& in, Finding& finding) { finding = finding_from(in); }
+void to_json(Wire& out, const TuningState& state) { out = as_json(state); }
+void from_json(const Wire& in, TuningState& state) { state = tuning_state_from(in); }
 
 namespace region {
 void to_json(Wire& out, const Signature& signature) { out = std::bit_cast<uint64_t>(signature); }
@@ -60,6 +62,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GuardReport, kind, rank, model, 
                                                 step, parameter, count, checksums, names)
 DDPD_FIELDS(Stall, kind, culprits, blamed, is_in_ddp, is_in_step, counts, waited, text)
 DDPD_FIELDS(StallEvent, kind, stall)
+DDPD_FIELDS(GradientPath, uses_shared_memory, uses_network, sends_dense)
+DDPD_FIELDS(TuningUpdate, state, text, is_warning)
 DDPD_FIELDS(RankAssignment, node, nodes, first_rank, world_size, first_role_rank, role_size, counts)
 DDPD_FIELDS(AttemptEndpoints, master_host, master_port, server_host, server_port)
 
@@ -91,13 +95,14 @@ DDPD_FIELDS(RunProgress, id, attempts, elapsed, steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Hello, protocol, job_id, nodes, max_restarts,
                                                 lost_after, script_hook, configured_hook,
                                                 active_hook, daemon, host, address, role, workers,
-                                                node, rank, error, age, run)
+                                                node, rank, error, age, run, tuning)
 DDPD_FIELDS(Leave, reason)
 DDPD_FIELDS(Stop, signal, workers_signalled)
 DDPD_FIELDS(AttemptFailing, age, lost_peer)
 DDPD_FIELDS(AttemptDone, cause, failure, blames_switch, succeeded, can_restart, steps, ranks)
 DDPD_FIELDS(IdleRanks, ranks, is_all)
-DDPD_FIELDS(StepReport, ranks)
+DDPD_FIELDS(HookUse, hook, obstacle, path, error)
+DDPD_FIELDS(StepReport, ranks, hook_use)
 DDPD_FIELDS(Query, kind, id, asker)
 DDPD_FIELDS(RankSummary, rank, host, up, steps, step_ns, buckets, hook_ns, wait_ns,
             progress_unix_ns, recent)
@@ -105,11 +110,11 @@ DDPD_FIELDS(Answer, query, ranks, stacks)
 DDPD_FIELDS(ShortestWaits, steps)
 DDPD_FIELDS(SwitchRequest, hook, timeout)
 DDPD_FIELDS(Vote, generation, kind, objection)
-DDPD_FIELDS(HookCommitted, generation, hook)
+DDPD_FIELDS(HookCommitted, generation, hook, is_automatic)
 DDPD_FIELDS(Rejection, reason, is_other_job)
 DDPD_FIELDS(StartAttempt, run, hook, ranks, endpoints, standby_endpoints)
 DDPD_FIELDS(AbortAttempt, age)
-DDPD_FIELDS(Proposal, generation, hook)
+DDPD_FIELDS(Proposal, generation, hook, is_automatic)
 DDPD_FIELDS(Decision, proposal, kind, reason, waited_for)
 DDPD_FIELDS(Restart, cause, delay, hook)
 DDPD_FIELDS(JobEnd, exit_code, stop_signal, cause, error)

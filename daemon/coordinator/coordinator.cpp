@@ -17,12 +17,12 @@ Coordinator::Coordinator(const JobSpec& job, const NodePlacement& placement,
       env_(env),
       own_hello_(hello),
       nodes_(placement.nodes, placement.node_names, std::bind_front(&Env::send, &env)),
-      switches_(nodes_, hello.active_hook),
       backoff_(job.restart.backoff),
       run_{run_id},
       run_started_at_(env.now()),
       check_heartbeats_at_(placement.nodes > 1 ? env.now() : Time::max()) {
   nodes_.add(inbox, hello, env.now());
+  tuning_.continue_from(hello);
   begin_rendezvous({});
 }
 
@@ -61,11 +61,10 @@ void Coordinator::relay(const std::string& inbox, const message::ToCoordinator& 
 void Coordinator::handle(Node& node, const message::ToCoordinator& body) {
   const Time now = env_.now();
   if (const auto* stop = std::get_if<message::Stop>(&body)) on_stop(*stop);
-  if (const auto* request = std::get_if<message::SwitchRequest>(&body))
-    switches_.on_request(*request, now);
   if (const auto* vote = std::get_if<message::Vote>(&body)) switches_.on_vote(node, *vote);
   if (const auto* committed = std::get_if<message::HookCommitted>(&body))
     switches_.on_committed(*committed);
+  tuning_.receive(node, body, now);
   if (phase_ == Phase::kRunning) {
     if (switches_.hook.name == "noop") monitor_->ignore_replicas();
     monitor_->receive(node, body, now);
@@ -77,7 +76,7 @@ void Coordinator::handle(Node& node, const message::ToCoordinator& body) {
 }
 
 void Coordinator::admit(const std::string& inbox, const message::Hello& hello) {
-  own_hello_.active_hook = switches_.hook;
+  own_hello_.active_hook = tuning_.requested();
   std::string reason = disagreement(hello, own_hello_);
   if (reason.empty()) {
     const auto earlier = std::ranges::find_if(nodes_.by_inbox, [&hello](const auto& entry) {
@@ -248,7 +247,7 @@ Time Coordinator::advance_rendezvous(Time now) {
 void Coordinator::merge_run_progress(const message::Hello& hello) {
   if (!has_started_attempt_ && hello.run.attempts >= run_.attempts && !hello.run.id.empty()) {
     run_.id = hello.run.id;
-    switches_.hook = hello.active_hook;
+    tuning_.continue_from(hello);
   }
   run_.attempts = std::max(run_.attempts, hello.run.attempts);
   run_.steps = std::max(run_.steps, hello.run.steps);
@@ -276,7 +275,8 @@ void Coordinator::start_attempt() {
   monitor_ = std::make_unique<AttemptMonitor>(job_, nodes_, run_.attempts++, world_size);
   phase_ = Phase::kRunning;
   has_started_attempt_ = true;
-  attempt_ = {env_.now(), switches_.hook, nodes_.by_inbox.size(), world_size};
+  attempt_ = {env_.now(), nodes_.by_inbox.size(), world_size};
+  tuning_.on_attempt_started(world_size);
   switches_.set_running(true);
 }
 
@@ -337,8 +337,7 @@ void Coordinator::end_attempt() {
       (!placement_.can_rejoin() && !nodes_.is_complete()))
     return end_job({.exit_code = std::max(first.cause.exit_code, 1), .cause = first.cause});
 
-  // Otherwise a hook that raises when it is called would use up every restart.
-  if (first.blames_switch) switches_.hook = attempt_.first_hook;
+  tuning_.on_attempt_failed(first.blames_switch);
   const Duration delay = backoff_.after(first.failed_at - attempt_.started_at);
   begin_rendezvous(delay);
   nodes_.broadcast(message::Restart{first.cause, delay, switches_.hook});

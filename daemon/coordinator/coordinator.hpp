@@ -1,8 +1,8 @@
 #pragma once
 
 #include "daemon/coordinator/attempt_monitor.hpp"
-#include "daemon/coordinator/switch_coordinator.hpp"
 #include "daemon/coordinator/timing.hpp"
+#include "daemon/coordinator/tuning_coordinator.hpp"
 
 namespace ddpd {
 
@@ -55,7 +55,6 @@ class Coordinator {
 
   struct AttemptState {
     Time started_at;
-    HookSpec first_hook;
     size_t working_nodes = 0;
     int world_size = 0;
     std::vector<FailureReport> failures;
@@ -90,7 +89,8 @@ class Coordinator {
   Env& env_;
   message::Hello own_hello_;
   NodeTable nodes_;
-  SwitchCoordinator switches_;
+  SwitchCoordinator switches_{nodes_};
+  TuningCoordinator tuning_{nodes_, switches_};
   Backoff backoff_;
 
   Phase phase_ = Phase::kRendezvous;

@@ -19,6 +19,7 @@ std::string SwitchOutcome::describe(const HookSpec& hook) const {
   const std::string name = printable(hook.describe());
   if (!refusal.empty()) return fmt::format("cannot switch to hook {}: {}", name, refusal);
   if (was_in_force) return fmt::format("hook {} is in force already", name);
+  if (config::is_auto(hook)) return fmt::format("switched to hook {}", name);
   if (step) return fmt::format("switched to hook {} at step {}", name, *step);
   return fmt::format("all ranks have agreed to switch to hook {} at their next step", name);
 }
@@ -34,6 +35,11 @@ void HookSwitch::request(const HookSpec& hook, std::optional<Duration> timeout, 
   if (!env_.send(message::SwitchRequest{hook, timeout}))
     return done({.refusal = "the job's nodes have not met", .is_refused = true});
   requests_.emplace_back(hook, std::move(done));
+}
+
+void HookSwitch::confirm_auto(const HookSpec& hook, bool was_in_force) {
+  if (std::ranges::any_of(requests_, [&hook](const auto& one) { return one.first == hook; }))
+    answer(hook, {.was_in_force = was_in_force});
 }
 
 void HookSwitch::drop_requests(const std::string& reason) {
@@ -62,6 +68,7 @@ void HookSwitch::on_decision(const message::Decision& decision) {
   }
   if (current_ && waited_for.empty()) waited_for = why_pending(*current_);
   current_.reset();
+  if (decision.proposal.is_automatic) return;
   answer(decision.proposal.hook,
          {.refusal = printable(decision.reason +
                                (decision.kind == Kind::kTimedOut ? ": " + waited_for : "")),
@@ -92,7 +99,7 @@ Time HookSwitch::poll() {
 // A node with no voters abstains. It still posts the hook, for models that are built later.
 void HookSwitch::vote(Switch& current) {
   using Kind = message::Vote::Kind;
-  const auto& [generation, hook] = current.proposal;
+  const auto& [generation, hook, is_automatic] = current.proposal;
   message::Vote vote{generation, Kind::kPending, env_.server_failure()};
   if (hook == active_ || hook == requested_as_) {
     vote.kind = Kind::kInForce;
@@ -124,15 +131,15 @@ std::string HookSwitch::why_pending(const Switch& current) const {
 }
 
 void HookSwitch::adopt(Switch& current) {
-  const auto& [generation, hook] = current.proposal;
+  const auto& [generation, hook, is_automatic] = current.proposal;
   const HookSpec previous = active_;
   current.is_committed = true;
   current.since = env_.now();
   last_committed_ = generation;
   set_active(hook.with_optional_shm());
   requested_as_ = hook;
-  env_.send(message::HookCommitted{generation, hook});
-  env_.on_switched(previous);
+  env_.send(message::HookCommitted{generation, hook, is_automatic});
+  env_.on_switched(previous, is_automatic);
 }
 
 void HookSwitch::end_attempt() {
@@ -142,7 +149,7 @@ void HookSwitch::end_attempt() {
 
 void HookSwitch::close_current() {
   const std::optional<Switch> ended = std::exchange(current_, std::nullopt);
-  if (ended && ended->is_committed)
+  if (ended && ended->is_committed && !ended->proposal.is_automatic)
     answer(ended->proposal.hook, {.step = ended->proposer->adopted_at_step()});
 }
 

@@ -41,7 +41,8 @@ class HookSwitch {
     virtual std::string server_failure() = 0;
 
     /// active() has changed by a live switch.
-    virtual void on_switched(const HookSpec& previous) = 0;
+    virtual void on_switched(const HookSpec& previous, bool is_automatic) = 0;
+    /// Not called for the switches that `hook: auto` makes.
     virtual void on_outcome(const HookSpec& hook, const SwitchOutcome& outcome) = 0;
   };
 
@@ -53,6 +54,8 @@ class HookSwitch {
 
   /// A request outlasts a restart. With no `timeout` it stays open until the workers answer.
   void request(const HookSpec& hook, std::optional<Duration> timeout, Done done);
+  /// Answers the requests for this `auto`, which the Coordinator has made the job's hook.
+  void confirm_auto(const HookSpec& hook, bool was_in_force);
   /// Answers all open requests, which the Coordinator no longer will.
   void drop_requests(const std::string& reason);
 

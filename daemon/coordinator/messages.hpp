@@ -4,6 +4,7 @@
 
 #include "daemon/analysis/guard_judge.hpp"
 #include "daemon/analysis/stacks.hpp"
+#include "daemon/coordinator/hook_tuner.hpp"
 #include "daemon/coordinator/stall_detector.hpp"
 #include "daemon/placement/node_placement.hpp"
 #include "daemon/runs/run_record.hpp"
@@ -14,7 +15,7 @@
 // number. Clocks differ between hosts, so a moment travels as an age: the time since it.
 namespace ddpd::message {
 
-inline constexpr int kProtocolVersion = 4;
+inline constexpr int kProtocolVersion = 5;
 
 /// How far a run has come. A node that rejoins continues from here.
 struct RunProgress {
@@ -36,7 +37,7 @@ struct Hello {
   Duration lost_after{};
   std::string script_hook;
   HookSpec configured_hook;  // one of these must match one of node 0's
-  HookSpec active_hook;
+  HookSpec active_hook;      // as last asked for, so it too may be `auto`
 
   std::string daemon;  // random, and the same across this daemon's connections
   std::string host;
@@ -48,6 +49,7 @@ struct Hello {
   std::string error;        // why this node cannot run the job
   Duration age{};           // of the connection
   RunProgress run;
+  std::optional<TuningState> tuning;
 };
 
 /// A node sends one each heartbeat_period(), and the Coordinator answers with one.
@@ -96,9 +98,18 @@ struct RankSteps {
   std::vector<std::array<uint64_t, region::kStepParts>> steps;
 };
 
+/// How the hook has worked on one node in some steps.
+struct HookUse {
+  std::string hook;      // HookSpec::describe() of the one in force
+  std::string obstacle;  // to switching it, or to measuring it
+  GradientPath path;
+  std::optional<double> error;  // the largest compression error of any rank and model
+};
+
 /// The steps that this node's ranks have made since its last report.
 struct StepReport {
   std::vector<RankSteps> ranks;
+  std::optional<HookUse> hook_use;  // under `hook: auto`
 };
 
 /// Asks all nodes about their ranks. The Coordinator passes it on, and each Answer back.
@@ -147,6 +158,7 @@ struct Vote {
 struct HookCommitted {
   uint32_t generation = 0;
   HookSpec hook;
+  bool is_automatic = false;
 };
 
 // From the Coordinator to a node.
@@ -177,6 +189,7 @@ struct AbortAttempt {
 struct Proposal {
   uint32_t generation = 0;
   HookSpec hook;
+  bool is_automatic = false;  // `hook: auto` wants it, and not a user
 };
 
 struct Decision {
@@ -212,7 +225,7 @@ using ToCoordinator =
                  SwitchRequest, Vote, HookCommitted, StepReport, GuardReport, Query, Answer>;
 using ToNode = std::variant<Rejection, Heartbeat, Welcome, Eviction, StartAttempt, AbortAttempt,
                             Stop, StallEvent, Proposal, Decision, Restart, JobEnd, Episode, Finding,
-                            ShortestWaits, Query, Answer>;
+                            ShortestWaits, Query, Answer, TuningUpdate>;
 
 template <typename Body>
 struct Envelope {

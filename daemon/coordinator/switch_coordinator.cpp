@@ -6,16 +6,30 @@ using VoteKind = message::Vote::Kind;
 
 void SwitchCoordinator::on_request(const message::SwitchRequest& request, Time now) {
   const Time deadline = request.timeout ? now + *request.timeout : Time::max();
-  if (is_open_ && proposal_.hook == request.hook) {
+  if (is_open_ && !proposal_.is_automatic && proposal_.hook == request.hook) {
     deadline_ = std::min(deadline_, deadline);
     return;
   }
   if (is_open_) decide(Decision::Kind::kReplaced, "a later switch has replaced it");
   proposal_.hook = request.hook;
+  proposal_.is_automatic = false;
   is_open_ = true;
   requested_at_ = now;
   deadline_ = deadline;
   propose();
+}
+
+void SwitchCoordinator::propose_automatically(const HookSpec& wanted) {
+  if (is_open_ || !takes_votes_) return;
+  proposal_.hook = wanted;
+  proposal_.is_automatic = is_open_ = true;
+  deadline_ = Time::max();
+  propose();
+}
+
+void SwitchCoordinator::withdraw(const std::string& reason) {
+  last_withdrawn_ = proposal_.generation;
+  if (is_open_) decide(Decision::Kind::kReplaced, reason);
 }
 
 // While an attempt runs, only the nodes can say that the hook is in force already: workers may just
@@ -42,15 +56,18 @@ void SwitchCoordinator::on_vote(NodeTable::Node& node, const message::Vote& vote
   } else if (vote.kind == VoteKind::kInForce) {
     decide(Decision::Kind::kInForce);
   } else if (anyone_votes(VoteKind::kAgree) && !anyone_votes(VoteKind::kPending)) {
-    on_committed({proposal_.generation, proposal_.hook});
+    on_committed({proposal_.generation, proposal_.hook, proposal_.is_automatic});
   }
 }
 
 // It holds even for a proposal that has been refused meanwhile, since the workers have switched.
 void SwitchCoordinator::on_committed(const message::HookCommitted& committed) {
+  if (config::is_auto(committed.hook)) throw std::runtime_error("workers cannot run hook auto");
   if (committed.generation <= last_committed_) return;
   last_committed_ = committed.generation;
   hook = committed.hook.with_optional_shm();
+  if (!committed.is_automatic && committed.generation > last_withdrawn_)
+    outcomes_.has_user_chosen = true;
   if (is_open_ && committed.generation == proposal_.generation) decide(Decision::Kind::kCommitted);
 }
 
@@ -76,6 +93,9 @@ Time SwitchCoordinator::advance(Time now) {
 void SwitchCoordinator::decide(Decision::Kind kind, const std::string& reason,
                                const std::string& late) {
   is_open_ = false;
+  if (kind == Decision::Kind::kInForce && !proposal_.is_automatic) outcomes_.has_user_chosen = true;
+  if (kind == Decision::Kind::kRefused && proposal_.is_automatic)
+    outcomes_.automatic_refusal = reason;
   nodes_.broadcast(Decision{proposal_, kind, reason, late});
 }
 

@@ -4,7 +4,6 @@
 #include "common/text.hpp"
 #include "daemon/job/job_log.hpp"
 #include "metrics/export/push.hpp"
-#include "protocol/hook_catalog.hpp"
 
 namespace ddpd {
 namespace {
@@ -21,7 +20,8 @@ void require_valid(const message::StartAttempt& order, const ResolvedJob& job) {
       ranks.first_rank < 0 || ranks.first_role_rank > ranks.first_rank ||
       int64_t{ranks.first_rank} + job.spec.workers_per_node > ranks.world_size ||
       !RunFolder::is_id(order.run.id) || order.run.attempts < 0 ||
-      order.run.attempts > job.spec.restart.max || (order.hook.servers() > 0 && job.server.empty()))
+      order.run.attempts > job.spec.restart.max || config::is_auto(order.hook) ||
+      (order.hook.servers() > 0 && job.server.empty()))
     throw std::runtime_error("node 0 has ordered an attempt that this node cannot run");
 }
 
@@ -38,16 +38,20 @@ Job::Job(DaemonContext& daemon, ResolvedJob job, const Listener& listener)
       sinks_{job_.shows_output ? &daemon.console : nullptr, disk_, job_.rotation},
       writer_(job_, sinks_, daemon.file_cleaner),
       metrics_(std::make_shared<JobMetrics>(JobInfo{
-          spec().name, spec().hook_spec.name, spec().workers_per_node, job_.placement.slurm_job})),
+          spec().name, job_.first_hook().name, spec().workers_per_node, job_.placement.slurm_job})),
       context_{daemon, loop_, job_, sinks_, *metrics_, writer_},
       next_plan_{.ranks = {.world_size = spec().workers_per_node}},
-      hook_switch_(spec().hook_spec, *this),
+      hooks_(context_, {.send = std::bind_front(&Job::send, this),
+                        .is_healthy = [this] { return client_.supervisor().is_healthy(); },
+                        .flush_steps = [this] { poller_->flush_steps(); },
+                        .on_change = [this] { on_hook_changed(); }}),
       client_(spec(), job_.placement, job_.first_attempt, *this),
       rendezvous_(loop_, daemon, job_,
                   {.fill_hello =
                        [this](message::Hello& hello) {
                          if (writer_.is_open()) hello.node = ranks().node;
-                         hello.active_hook = hook();
+                         hello.active_hook = requested_hook();
+                         hello.tuning = hooks_.tuning();
                          hello.run = {folder().id(), client_.attempts(),
                                       from_seconds(writer_.elapsed()), steps()};
                        },
@@ -72,7 +76,6 @@ Job::Job(DaemonContext& daemon, ResolvedJob job, const Listener& listener)
       finalizer_(
           loop_, disk_, log(), [this] { writer_.withdraw_target(); }, listener.on_end),
       supervisor_timer_(loop_, [this] { client_.supervisor().on_time(); }),
-      switch_timer_(loop_, [this] { poll_switch(); }),
       save_timer_(loop_, [this] { save_metrics(); }) {}
 
 void Job::start(const Address& metrics_address) {
@@ -109,7 +112,7 @@ void Job::notify(int signal) {
 void Job::switch_hook(const HookSpec& hook, std::optional<Duration> timeout,
                       HookSwitch::Done done) {
   if (state_ == State::kFinished) return done({"the job has ended"});
-  hook_switch_.request(hook, timeout, std::move(done));
+  hooks_.request(hook, timeout, std::move(done));
 }
 
 RunRecord Job::record() const {
@@ -124,15 +127,16 @@ RunRecord Job::record() const {
           .root_cause = end_.cause,
           .error = printable(end_.error),
           .episodes = verdicts_.episodes(),
-          .findings = verdicts_.findings()};
+          .findings = verdicts_.findings(),
+          .tuning = hooks_.tuning()};
 }
 
 std::string Job::describe() const {
   const int workers = spec().workers_per_node;
   const int nodes = job_.placement.nodes;
-  return fmt::format("job {}: {} worker{}{}, hook {}", in_quotes(spec().name), workers,
-                     workers == 1 ? "" : "s",
-                     nodes > 1 ? fmt::format(" on this node of {}", nodes) : "", hook().name);
+  return fmt::format(
+      "job {}: {} worker{}{}, hook {}", in_quotes(spec().name), workers, workers == 1 ? "" : "s",
+      nodes > 1 ? fmt::format(" on this node of {}", nodes) : "", requested_hook().name);
 }
 
 std::string_view Job::activity() const {
@@ -175,7 +179,7 @@ void Job::on_message(const message::ToNode& message) {
   if (const auto* stall = std::get_if<StallEvent>(&message); stall && attempt_) on_stall(*stall);
   queries_.receive(message);
   client_.receive(message);
-  if (hook_switch_.receive(message)) switch_timer_.once({});
+  hooks_.receive(message);
 }
 
 void Job::on_stall(const StallEvent& event) {
@@ -204,7 +208,7 @@ void Job::launch(const message::StartAttempt& order) {
     if (metrics_address_.port != 0) writer_.publish_target(metrics_address_);
     save_timer_.every(std::chrono::seconds(10));
   }
-  if (hook_switch_.set_active(order.hook)) on_hook_changed();
+  hooks_.set_active(order.hook);
   metrics_->update([&order](JobInfo& info) {
     info.world_size = order.ranks.world_size;
     info.restarts = order.run.attempts;
@@ -220,8 +224,9 @@ void Job::launch(const message::StartAttempt& order) {
   attempt_ = standbys_.take(plan);
   if (!attempt_) attempt_ = make_attempt(plan);
   state_ = State::kAttempt;
-  poller_ =
-      std::make_unique<ProgressPoller>(context_, *attempt_, std::bind_front(&Job::send, this));
+  hooks_.begin_attempt(*attempt_);
+  poller_ = std::make_unique<ProgressPoller>(context_, *attempt_, std::bind_front(&Job::send, this),
+                                             [this] { return hooks_.read_use(); });
   verdicts_.on_attempt_started();
   attempt_->start();
   attach_monitor_.watch(attempt_.get());
@@ -284,11 +289,11 @@ void Job::notice(Supervisor::Notice notice, const std::vector<size_t>& processes
 
 message::AttemptDone Job::describe_attempt(const std::optional<Failure>& cause,
                                            const std::vector<size_t>& succeeded) {
-  hook_switch_.poll();  // the workers may have committed a switch in their last moment
+  hooks_.poll_now();  // the workers may have committed a switch in their last moment
   message::AttemptDone done{.blames_switch = cause && attempt_->blames_switch(*cause),
                             .steps = steps(),
                             .ranks = poller_->finish()};
-  for (const size_t worker : succeeded) done.succeeded.push_back(rank_of(worker));
+  for (const size_t worker : succeeded) done.succeeded.push_back(attempt_->id_of(worker).index);
   if (cause) done.cause = attempt_->root_cause_of(*cause);
   if (done.cause && done.cause->kind == RootCause::Kind::kStall) {
     const Stall& stall = verdicts_.stall();
@@ -306,22 +311,27 @@ void Job::prepare_restart(const RootCause& cause, Duration delay, const HookSpec
   state_ = State::kRestarting;
   end_.cause = cause;
   writer_.attempt_failed(cause);
-  log_restart(job_, record(), delay);
-  const std::string failed_hook = hook().name;
+  RunRecord run = record();
+  if (hooks_.is_tuning()) run.hook = next_hook.name;
+  log_restart(job_, run, delay);
   // A node that has only just joined gets the job's hook with its first attempt.
-  if (!writer_.is_open() || !hook_switch_.set_active(next_hook)) return;
-  log().warn("hook {} failed after a live switch, so the job goes back to {}", failed_hook,
-             next_hook.name);
-  on_hook_changed();
+  if (!writer_.is_open() || next_hook == hook()) return;
+  if (hooks_.is_tuning()) {
+    log().info("the job restarts with {}, which is hook auto's choice", next_hook.name);
+  } else {
+    log().warn("hook {} failed after a live switch, so the job goes back to {}", hook().name,
+               next_hook.name);
+  }
+  hooks_.set_active(next_hook);
 }
 
 void Job::reconnect() {
-  hook_switch_.drop_requests("contact with node 0 is lost");
+  hooks_.drop_requests("contact with node 0 is lost");
   rendezvous_.join();
 }
 
 void Job::clear_attempt() {
-  hook_switch_.end_attempt();
+  hooks_.end_attempt();
   if (!attempt_) return;
   attach_monitor_.watch(nullptr);
   queries_.watch(nullptr);
@@ -339,7 +349,7 @@ void Job::finish(const message::JobEnd& end) {
   save_timer_.cancel();
   standbys_.clear();
   clear_attempt();
-  hook_switch_.drop_requests("the job has ended");
+  hooks_.drop_requests("the job has ended");
   queries_.give_up();
   rendezvous_.leave(/*has_ended=*/!client_.is_leaving(), finalizer_.add_task());
 
@@ -358,46 +368,15 @@ void Job::finish(const message::JobEnd& end) {
   finalizer_.start(writer_.is_open() && end.stop_signal == 0 ? metrics.linger : Duration());
 }
 
-switching::Proposer* Job::proposer() {
-  return attempt_ && client_.supervisor().is_healthy() ? &attempt_->proposer() : nullptr;
-}
-
-std::string Job::obstacle_to(const HookSpec& hook) {
-  if (hook.encode().size() > switching::kMaxHookSpecBytes)
-    return "its options are larger than 64 KiB";
-  if (hook.servers() > 0 && job_.server.empty())
-    return "there is no Python on PATH to find the parameter server with";
-  if (hook.insists_on_shm() && ranks().nodes > 1) return "the job's nodes cannot share memory";
-  return attempt_->obstacle_to_switch();
-}
-
-void Job::poll_switch() {
-  switch_timer_.at(hook_switch_.poll());
-  if (attempt_ && !hook_switch_.is_switching()) attempt_->drop_provisional_servers();
-}
-
-void Job::on_switched(const HookSpec& previous) {
-  if (const auto state = catalog::entry_of(previous.name).lost_at_restart; !state.empty())
-    log().warn("the switch drops hook {}'s {}", previous.name, state);
-  metrics_->update([](JobInfo& info) { ++info.hook_switches; });
-  attempt_->on_switched(hook());
-  on_hook_changed();
-}
-
 // Servers stay for the rest of the job, whatever later hooks need.
 void Job::on_hook_changed() {
-  metrics_->update([this](JobInfo& info) { info.hook = hook().name; });
-  log_hook_warning(job_, hook());
-  writer_.hook_switched(hook(), metrics_->steps());
-  next_plan_.hook = hook();
-  next_plan_.servers = std::max(next_plan_.servers, hook().servers());
-  prepare_standby();  // the old ones have the old hook in their environment
+  if (!writer_.is_open()) return;
+  if (const HookSpec next = hooks_.next(); next != next_plan_.hook) {
+    next_plan_.hook = next;
+    next_plan_.servers = std::max(next_plan_.servers, next.servers());
+    prepare_standby();  // the old ones have the old hook in their environment
+  }
   on_change_();
-}
-
-void Job::on_outcome(const HookSpec& hook, const SwitchOutcome& outcome) {
-  log().log(outcome.refusal.empty() ? spdlog::level::info : spdlog::level::warn, "{}",
-            outcome.describe(hook));
 }
 
 }  // namespace ddpd

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "daemon/coordinator/coordinator_client.hpp"
-#include "daemon/coordinator/hook_switch.hpp"
 #include "daemon/job/attach_monitor.hpp"
+#include "daemon/job/hook_controller.hpp"
 #include "daemon/job/job_finalizer.hpp"
 #include "daemon/job/job_queries.hpp"
 #include "daemon/job/progress_poller.hpp"
@@ -14,9 +14,8 @@
 namespace ddpd {
 
 /// This node's part of one job, on the event loop. It takes no decisions: it connects the
-/// CoordinatorClient and the HookSwitch to real processes, a clock, the log, the run's folder and
-/// the metrics.
-class Job final : private CoordinatorClient::Env, private HookSwitch::Env {
+/// CoordinatorClient to real processes, a clock, the log, the run's folder and the metrics.
+class Job final : private CoordinatorClient::Env {
  public:
   struct Listener {
     /// An attempt has started, or the hook has changed.
@@ -46,7 +45,9 @@ class Job final : private CoordinatorClient::Env, private HookSwitch::Env {
 
   const JobSpec& spec() const { return job_.spec; }
   /// The hook in force.
-  const HookSpec& hook() const override { return hook_switch_.active(); }
+  const HookSpec& hook() const override { return hooks_.active(); }
+  /// The hook that the user has asked for: `auto`, or else the one in force.
+  HookSpec requested_hook() const { return hooks_.requested(); }
   const RunFolder& folder() const { return writer_.folder(); }
   const RankAssignment& ranks() const { return next_plan_.ranks; }
   spdlog::logger& log() const { return *job_.log; }
@@ -90,24 +91,10 @@ class Job final : private CoordinatorClient::Env, private HookSwitch::Env {
   void prepare_restart(const RootCause& cause, Duration delay, const HookSpec& next_hook) override;
   void finish(const message::JobEnd& end) override;
 
-  // HookSwitch::Env
-  switching::Proposer* proposer() override;
-  int rank_of(size_t slot) override { return attempt_->id_of(slot).index; }
-  std::string obstacle_to(const HookSpec& hook) override;
-  bool ensure_servers_started(const HookSpec& hook) override {
-    return attempt_->ensure_servers_started(hook.servers());
-  }
-  std::string server_failure() override {
-    return attempt_ ? attempt_->provisional_server_failure() : "";
-  }
-  void on_switched(const HookSpec& previous) override;
-  void on_outcome(const HookSpec& hook, const SwitchOutcome& outcome) override;
-
   void on_message(const message::ToNode& message);
   void on_stall(const StallEvent& event);
   void save_metrics() { writer_.save_metrics(metrics_source(), verdicts_.ongoing_episodes()); }
   void on_hook_changed();
-  void poll_switch();
   std::unique_ptr<Attempt> make_attempt(const AttemptPlan& plan);
   void prepare_standby();
   bool is_standby_due() const;
@@ -131,7 +118,7 @@ class Job final : private CoordinatorClient::Env, private HookSwitch::Env {
   std::unique_ptr<Attempt> attempt_;
   std::unique_ptr<ProgressPoller> poller_;
 
-  HookSwitch hook_switch_;
+  HookController hooks_;
   CoordinatorClient client_;
   RendezvousClient rendezvous_;
   StandbyPool<Attempt> standbys_;
@@ -141,7 +128,6 @@ class Job final : private CoordinatorClient::Env, private HookSwitch::Env {
   JobQueries queries_{context_, std::bind_front(&Job::send, this)};
   JobFinalizer finalizer_;
   Timer supervisor_timer_;
-  Timer switch_timer_;
   Timer save_timer_;
 };
 

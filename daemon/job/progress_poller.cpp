@@ -11,10 +11,12 @@ constexpr size_t kMaxStepsInReport = 1024;  // keeps a message far below the lim
 
 }  // namespace
 
-ProgressPoller::ProgressPoller(const JobContext& context, const Attempt& attempt, Send send)
+ProgressPoller::ProgressPoller(const JobContext& context, const Attempt& attempt, Send send,
+                               ReadHookUse read_hook_use)
     : context_(context),
       attempt_(attempt),
       send_(std::move(send)),
+      read_hook_use_(std::move(read_hook_use)),
       timer_(context.loop, [this] { sample(); }) {
   timer_.every(kSamplePeriod);
 }
@@ -22,11 +24,18 @@ ProgressPoller::ProgressPoller(const JobContext& context, const Attempt& attempt
 void ProgressPoller::sample() {
   const Duration passed = Clock::now() - sampled_at_;
   sampled_at_ += passed;
+  steps_.hook_use = read_hook_use_();
   for (size_t process = 0; process < attempt_.size(); ++process)
     read(process, passed, /*has_just_exited=*/false);
   if (++samples_ % 2 == 0) send_steps();
   const Duration period = StallDetector::report_period(attempt_.plan().ranks.world_size);
   if (samples_ % (period / kSamplePeriod) == 0) send_idle_ranks();
+}
+
+void ProgressPoller::flush_steps() {
+  for (size_t process = 0; process < attempt_.size(); ++process)
+    read(process, {}, /*has_just_exited=*/false);
+  send_steps();
 }
 
 void ProgressPoller::read(size_t process, Duration passed, bool has_just_exited) {
@@ -73,7 +82,8 @@ void ProgressPoller::take_reports(Tracked& tracked, RegionReader& reader) {
 }
 
 void ProgressPoller::send_steps() {
-  if (unsent_steps_ > 0) send_(std::exchange(steps_, {}));
+  if (unsent_steps_ > 0)
+    send_(message::StepReport{std::exchange(steps_.ranks, {}), steps_.hook_use});
   unsent_steps_ = 0;
 }
 

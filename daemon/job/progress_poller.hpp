@@ -9,8 +9,13 @@ namespace ddpd {
 class ProgressPoller {
  public:
   using Send = std::function<void(const message::ToCoordinator&)>;
+  using ReadHookUse = std::function<std::optional<message::HookUse>()>;
 
-  ProgressPoller(const JobContext& context, const Attempt& attempt, Send send);
+  ProgressPoller(const JobContext& context, const Attempt& attempt, Send send,
+                 ReadHookUse read_hook_use);
+
+  /// Sends the steps so far, as those of the hook at the last sample. Call it after a switch.
+  void flush_steps();
 
   /// Reads what a process has left in its region, which is about to be freed.
   void on_exit(size_t process, const Exit& exit);
@@ -42,6 +47,7 @@ class ProgressPoller {
   const JobContext& context_;
   const Attempt& attempt_;
   Send send_;
+  ReadHookUse read_hook_use_;
   std::map<Key, Tracked> tracked_;
   message::StepReport steps_;
   size_t unsent_steps_ = 0;

@@ -46,7 +46,7 @@ void RunWriter::open(const message::StartAttempt& first_order) {
   events_.emplace(sinks_.disk, WriteQueue::Priority::kReserved, folder_.node() / kEventsFile,
                   sinks_.disk_dropped);
   write_event("job_started", {{"name", job_.spec.name},
-                              {"hook", job_.spec.hook_spec.name},
+                              {"hook", job_.first_hook().name},
                               {"world_size", ranks.world_size},
                               {"nodes", ranks.nodes},
                               {"host", host_name()},
@@ -64,6 +64,12 @@ void RunWriter::attempt_failed(const RootCause& cause) {
 void RunWriter::hook_switched(const HookSpec& hook_spec, uint64_t steps) {
   write_event("hook_switched",
               {{"hook", hook_spec.name}, {"hook_options", hook_spec.options}, {"steps", steps}});
+}
+
+void RunWriter::tuning_changed(const TuningState& state, uint64_t steps) {
+  Json details = as_json(state);
+  details["steps"] = steps;
+  write_event("auto_changed", details);
 }
 
 void RunWriter::stall_started(const Stall& stall) {

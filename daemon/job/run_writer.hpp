@@ -34,6 +34,7 @@ class RunWriter {
   }
   void attempt_failed(const RootCause& cause);
   void hook_switched(const HookSpec& hook_spec, uint64_t steps);
+  void tuning_changed(const TuningState& state, uint64_t steps);
   void stall_started(const Stall& stall);
   void stall_ended() { write_event("stall_ended", Json::object()); }
   void episode_changed(const char* event, const Episode& episode);

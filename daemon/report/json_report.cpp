@@ -67,6 +67,7 @@ std::string json_report(const RunRecord& run) {
   Json report = {{"format", kRunFormat},
                  {"name", run.name},
                  {"hook", run.hook},
+                 {"auto", run.tuning ? as_json(*run.tuning) : Json()},
                  {"world_size", run.world_size},
                  {"nodes", run.nodes},
                  {"missing_nodes", run.missing_nodes},

@@ -78,6 +78,7 @@ std::vector<std::string> summary_of(const RunRecord& run, const Diagnosis& diagn
   if (!run.damage.empty())
     lines.push_back("Left out, since it cannot be read: " + join_truncated(run.damage) + ".");
   std::ranges::move(summarize(run, diagnosis), std::back_inserter(lines));
+  if (run.tuning) lines.push_back(printable(run.tuning->detail) + ".");
   return lines;
 }
 

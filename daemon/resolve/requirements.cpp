@@ -9,6 +9,7 @@
 #include "common/files.hpp"
 #include "common/text.hpp"
 #include "common/usage_error.hpp"
+#include "config/auto_hook.hpp"
 #include "config/host.hpp"
 #include "config/python_command.hpp"
 #include "daemon/process/install_paths.hpp"
@@ -60,6 +61,7 @@ std::string advice_from(std::vector<std::string> words, const JobSpec& job) {
 }  // namespace
 
 void require_native_hooks(const JobSpec& job, const HookSpec& hook_spec) {
+  if (config::is_auto(hook_spec)) return;  // it stays with allreduce if they are missing
   const bool has_python_twin = hook_spec.name == "allreduce" || hook_spec.name == "python";
   if ((has_python_twin && !hook_spec.insists_on_shm()) || !config::is_python(job.program)) return;
   const auto python = config::PythonCommand::of(job.command);

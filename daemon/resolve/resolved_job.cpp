@@ -5,10 +5,12 @@
 #include "common/files.hpp"
 #include "common/text.hpp"
 #include "common/usage_error.hpp"
+#include "config/auto_hook.hpp"
 #include "config/gpus.hpp"
 #include "config/host.hpp"
 #include "daemon/placement/network.hpp"
 #include "daemon/placement/numa.hpp"
+#include "daemon/resolve/earlier_tuning.hpp"
 #include "daemon/resolve/requirements.hpp"
 
 namespace ddpd {
@@ -86,6 +88,7 @@ ResolvedJob ResolvedJob::prepare(JobSpec spec, NodePlacement placement, Environm
   if (!job.metrics.push.empty() && !exists(paths.pusher()))
     throw UsageError("metrics.push: this ddpd was built without prometheus-cpp's push library");
   if (!job.metrics.discovery_dir.empty()) prepare_discovery(job.metrics.discovery_dir);
+  if (config::is_auto(job.hook_spec)) resolved.tuning = first_tuning_state(resolved);
 
   if (resolved.placement.nodes > 1) {
     resolved.store_proxy = store_proxy_for(python, paths);
@@ -95,6 +98,11 @@ ResolvedJob ResolvedJob::prepare(JobSpec spec, NodePlacement placement, Environm
   require_own_endpoint(master_of_one_node(job.rendezvous));
   if (!resolved.folder) resolved.folder = RunFolder::create(job);
   return resolved;
+}
+
+HookSpec ResolvedJob::first_hook() const {
+  if (!tuning) return spec.hook_spec;
+  return {tuning->choice.name, tuning->choice.options, spec.hook_spec.script_hook};
 }
 
 std::vector<ProcessId> ResolvedJob::processes(const RankAssignment& ranks, int servers) const {

@@ -37,7 +37,11 @@ struct ResolvedJob {
   bool shows_output = true;      // on the daemon's console
   bool shares_endpoint = false;  // with the jobs that this daemon runs before and after it
   LogRotation rotation;
-  int first_attempt = 0;  // above 0 if a service resumes the job
+  int first_attempt = 0;              // above 0 if a service resumes the job
+  std::optional<TuningState> tuning;  // with which `hook: auto` begins, if that is the job's hook
+
+  /// The hook with which the job starts, which is never `auto`.
+  HookSpec first_hook() const;
 
   /// The value that a worker with this local rank gets; none if the variable is not set.
   std::optional<std::string> variable(const std::string& name, int local_rank = 0) const;

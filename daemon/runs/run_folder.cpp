@@ -103,6 +103,19 @@ void RunFolder::make_shared(const JobSpec& job) const {
   point_latest_at(*this);
 }
 
+std::vector<RunFolder> RunFolder::newest_of(const JobSpec& job, size_t limit) {
+  const std::string prefix = slug_of(job.name) + "-";
+  std::vector<RunFolder> folders;
+  std::error_code error;
+  for (fs::directory_iterator entry(job.runs_dir, error); entry != fs::directory_iterator();
+       entry.increment(error)) {
+    if (entry->path().filename().string().starts_with(prefix)) folders.emplace_back(entry->path());
+  }
+  std::ranges::sort(folders, std::greater(), &RunFolder::root);  // the time is in the name
+  folders.resize(std::min(folders.size(), limit));
+  return folders;
+}
+
 RunRecord RunFolder::reopen() const {
   try {
     // A line that was cut short would run into the next.

@@ -28,6 +28,10 @@ class RunFolder {
   static bool is_id(const std::string& text);
   void make_shared(const JobSpec& job) const;  // blocks, and throws std::system_error
 
+  /// Returns up to `limit` folders in the job's runs_dir that are named after it, the newest first.
+  /// It blocks.
+  static std::vector<RunFolder> newest_of(const JobSpec& job, size_t limit);
+
   /// Makes the folder ready for more attempts, and returns what it says of the earlier ones. It
   /// blocks. A damaged folder gives an empty record, and a warning.
   RunRecord reopen() const;

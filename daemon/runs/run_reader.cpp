@@ -57,6 +57,7 @@ void apply_event(const Json& event, RunRecord& run, std::string& host) {
     run.name = event.at("name");
     run.hook = event.at("hook");
     host = event.at("host");
+    run.slurm_job = none_if_null<std::string>(event.value("slurm_job_id", Json()));
     run.world_size = event.at("world_size");
     run.nodes = std::clamp<int>(event.value("nodes", 1), 1, kMaxNodes);
   } else if (kind == "attempt_started") {
@@ -67,6 +68,8 @@ void apply_event(const Json& event, RunRecord& run, std::string& host) {
   } else if (kind == "hook_switched") {
     run.hook = event.at("hook");
     run.markers.push_back({event.at("steps"), run.hook});
+  } else if (kind == "auto_changed") {
+    run.tuning = tuning_state_from(event);
   } else if (kind == "process_started") {
     run.hosts[event.at("rank")] = host;
   } else if (kind == "stall_started") {
@@ -170,9 +173,14 @@ RunRecord read_nodes(const std::map<int64_t, fs::path>& nodes) {
 
 }  // namespace
 
-RunRecord read_node(const fs::path& node) {
+RunRecord read_events(const fs::path& node) {
   RunRecord run;
   try_reading(node / kEventsFile, run, [&] { apply_events(node / kEventsFile, run); });
+  return run;
+}
+
+RunRecord read_node(const fs::path& node) {
+  RunRecord run = read_events(node);
   try_reading(node / kMeasurementsFile, run,
               [&] { read_measurements(node / kMeasurementsFile, run); });
   // If the script has started its own ranks, they are not those that ddpd has started.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "daemon/runs/process_id.hpp"
+#include "daemon/runs/tuning_state.hpp"
 #include "daemon/runs/verdicts.hpp"
 #include "metrics/export/job_metrics.hpp"
 
@@ -94,6 +95,8 @@ struct RunRecord {
   std::string last_stall;
   std::vector<Episode> episodes;
   std::vector<Finding> findings;
+  std::optional<TuningState> tuning;  // if the job's hook is `auto`, or has been
+  std::string slurm_job;
   std::vector<int> missing_nodes;   // nodes whose files are not in this folder
   std::vector<std::string> damage;  // errors for the parts that could not be read
 };
@@ -103,5 +106,8 @@ RunRecord read_run(const std::filesystem::path& folder);
 
 /// Reads one node's folder. Throws UsageError only for a format that this release cannot read.
 RunRecord read_node(const std::filesystem::path& node);
+
+/// As read_node(), without the measurements.
+RunRecord read_events(const std::filesystem::path& node);
 
 }  // namespace ddpd

@@ -1,5 +1,6 @@
 #include "daemon/service/job_record.hpp"
 
+#include "config/auto_hook.hpp"
 #include "config/gpus.hpp"
 #include "config/job_reader.hpp"
 #include "config/job_writer.hpp"
@@ -8,6 +9,7 @@
 namespace ddpd {
 
 std::string JobFile::hook_of(HookSpec hook_spec) {
+  if (config::is_auto(hook_spec)) return hook_spec.describe();  // it has no defaults filled in
   const HookSpec plain{hook_spec.name};
   std::erase_if(hook_spec.options,
                 [&plain](const auto& option) { return option.second == plain.text(option.first); });

@@ -45,11 +45,12 @@ void RunningJobs::start(JobRecord& record, ResolvedJob resolved) try {
   throw;
 }
 
-// The record holds the hook that is in force, so that the next service resumes the job with it.
+// The record holds the hook that was last asked for, so that the next service resumes the job with
+// it. What `auto` has chosen is in the run's folder.
 void RunningJobs::save_progress(JobRecord& record) {
   const Job& job = jobs_.at(record.id);
   JobSpec spec = job.spec();
-  spec.hook_spec = job.hook();
+  spec.hook_spec = job.requested_hook();
   std::string yaml = config::to_yaml(spec);
   const int attempts = std::max(record.attempts, job.record().attempts);
   if (record.attempts == attempts && record.yaml == yaml && record.run == job.folder().root())

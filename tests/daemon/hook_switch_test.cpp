@@ -42,7 +42,7 @@ class HookSwitchTest : public testing::Test, public HookSwitch::Env {
   std::string obstacle_to(const HookSpec& /*hook*/) override { return ""; }
   bool ensure_servers_started(const HookSpec& /*hook*/) override { return true; }
   std::string server_failure() override { return failure_of_server; }
-  void on_switched(const HookSpec& /*previous*/) override { ++switches; }
+  void on_switched(const HookSpec& /*previous*/, bool /*is_automatic*/) override { ++switches; }
   void on_outcome(const HookSpec& /*hook*/, const SwitchOutcome& /*outcome*/) override {}
 
   SealedMemory memory{"test", sizeof(switching::ControlBlock)};

@@ -12,9 +12,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-const std::array<HookSpec, 3>& hooks() {
+const std::array<HookSpec, 4>& hooks() {
   static const std::array parsed{config::parse_hook("allreduce"), config::parse_hook("fp16"),
-                                 config::parse_hook("bf16")};
+                                 config::parse_hook("bf16"),
+                                 config::parse_hook("{name: auto, allow: [fp16, int8]}")};
   return parsed;
 }
 
@@ -67,7 +68,7 @@ void Cluster::inject_fault() {
   const int kind = pick(100);
   if (kind < 35) {
     const auto timeout = chance(70) ? std::optional(up_to(chance(50) ? 30ms : 3s)) : std::nullopt;
-    return node.request_switch(hooks()[pick(3)], timeout);
+    return node.request_switch(hooks()[pick(4)], timeout);
   }
   ++faults_;
   if (kind < 65) return break_worker(node);

@@ -50,13 +50,14 @@ void Node::later_in_attempt(Duration delay, std::function<void()> action) {
 message::Hello Node::hello() const {
   return {.nodes = cluster_.placement.nodes,
           .configured_hook = cluster_.job.hook_spec,
-          .active_hook = hook(),
+          .active_hook = tuning_ ? tuning_->requested : hook(),
           .daemon = daemon_id_,
           .host = "host" + std::to_string(number_),
           .workers = kWorkers,
           .node = number_,
           .age = cluster_.now() - connected_at_,
-          .run = {attempt_ < 0 ? "" : "run", client_.attempts()}};
+          .run = {attempt_ < 0 ? "" : "run", client_.attempts()},
+          .tuning = tuning_};
 }
 
 void Node::reconnect() {
@@ -78,6 +79,7 @@ void Node::send_heartbeat() {
   const RendezvousSpec& rendezvous = cluster_.job.rendezvous;
   later(heartbeat_period(rendezvous), [this] { send_heartbeat(); });
   report_stall();
+  report_steps();
   if (number_ == 0 || !is_connected_) return;
   if (is_admitted_) joining_since_ = now();
   if (now() - joining_since_ > rendezvous.timeout) return finish({1});
@@ -108,13 +110,18 @@ void Node::receive(const message::Envelope<message::ToNode>& envelope) {
   if (const auto* restart = std::get_if<message::Restart>(&body)) {
     cluster_.check_cause(restart->cause);
     // Exit code 8 stands for an error in the hook, which undoes a switch.
-    require(!proposer_ || restart->hook == hook() || restart->cause.exit_code == 8,
-            "the Coordinator and the nodes have one hook");
+    if (proposer_ && tuning_) {
+      require(restart->hook == tuning_->choice, "a restart has auto's choice, and not its trial");
+    } else {
+      require(!proposer_ || restart->hook == hook() || restart->cause.exit_code == 8,
+              "the Coordinator and the nodes have one hook");
+    }
   }
   if (const auto* event = std::get_if<StallEvent>(&body);
       event != nullptr && event->kind == StallEvent::Kind::kFail &&
       event->stall.blamed.index / kWorkers == number_)
     client_.supervisor().fail_for_stall(event->stall.blamed.index % kWorkers);
+  if (const auto* update = std::get_if<TuningUpdate>(&body)) on_tuning(update->state);
   client_.receive(body);
   if (hook_switch_.receive(body)) later({}, [this] { poll_switch(); });
 }
@@ -126,6 +133,8 @@ void Node::launch(const message::StartAttempt& order) {
   attempt_ = order.run.attempts;
   started_at_ = now();
   has_switched_ = false;
+  reported_steps_ = 0;
+  require(!config::is_auto(order.hook), "workers get a concrete hook");
   hook_switch_.set_active(order.hook);
   block_.proposal = {0, 0};
   for (auto& posted : block_.hook_specs) posted.generation = 0;
@@ -256,6 +265,34 @@ void Node::kill_daemon() {
 void Node::request_switch(const HookSpec& hook, std::optional<Duration> timeout) {
   ++open_requests_;
   hook_switch_.request(hook, timeout, [this](const SwitchOutcome&) { --open_requests_; });
+}
+
+void Node::on_switched(const HookSpec& /*previous*/, bool is_automatic) {
+  has_switched_ = true;
+  if (is_automatic) cluster_.count("automatic switches");
+}
+
+void Node::on_tuning(const TuningState& state) {
+  tuning_.reset();
+  if (state.phase == TuningState::kOff) return;
+  tuning_ = state;
+  hook_switch_.confirm_auto(state.requested, /*was_in_force=*/false);
+}
+
+// Enough steps for a whole trial, on a link where compression pays.
+void Node::report_steps() {
+  constexpr size_t kSteps = 16;
+  if (!proposer_ || !tuning_) return;
+  std::array<uint64_t, region::kStepParts> parts{};
+  parts[region::kGradients] = hook().name == "allreduce" ? 40'000'000 : 20'000'000;
+  parts[region::kWhole] = parts[region::kGradients] + 10'000'000;
+  message::StepReport report{.hook_use = message::HookUse{hook().describe()}};
+  report.hook_use->path.add("gloo_dense_allreduce");
+  for (size_t worker = 0; worker < kWorkers; ++worker)
+    report.ranks.push_back(
+        {.rank = rank_of(worker), .first = reported_steps_, .steps = {kSteps, parts}});
+  reported_steps_ += kSteps;
+  send(report);
 }
 
 void Node::on_outcome(const HookSpec& /*hook*/, const SwitchOutcome& outcome) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <csignal>
+
 #include "daemon/coordinator/coordinator_client.hpp"
 #include "daemon/coordinator/hook_switch.hpp"
 #include "tests/daemon/simulation/cluster.hpp"
@@ -69,7 +71,7 @@ class Node final : private CoordinatorClient::Env, private HookSwitch::Env {
   std::string obstacle_to(const HookSpec& /*hook*/) override { return ""; }
   bool ensure_servers_started(const HookSpec& /*hook*/) override { return true; }
   std::string server_failure() override { return ""; }
-  void on_switched(const HookSpec& /*previous*/) override { has_switched_ = true; }
+  void on_switched(const HookSpec& /*previous*/, bool is_automatic) override;
   void on_outcome(const HookSpec& hook, const SwitchOutcome& outcome) override;
 
   void later(Duration delay, std::function<void()> action);
@@ -77,6 +79,8 @@ class Node final : private CoordinatorClient::Env, private HookSwitch::Env {
   message::Hello hello() const;
   void send_heartbeat();
   void report_stall();
+  void report_steps();
+  void on_tuning(const TuningState& state);
   void disconnect(const std::string& reason);
   void exit_later(size_t worker, Exit exit, Duration delay);
   void poll_switch();
@@ -105,11 +109,13 @@ class Node final : private CoordinatorClient::Env, private HookSwitch::Env {
   switching::ControlBlock& block_;
   std::unique_ptr<switching::Proposer> proposer_;
   bool has_switched_ = false;
+  uint64_t reported_steps_ = 0;
 
   int open_requests_ = 0;
   Time supervisor_due_;
   uint64_t polls_ = 0;
   HookSwitch hook_switch_;
+  std::optional<TuningState> tuning_;  // while the job's hook is auto
   CoordinatorClient client_;
 };
 

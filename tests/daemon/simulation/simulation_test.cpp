@@ -19,6 +19,7 @@ void simulate(int nodes, int schedules) {
     EXPECT_GT(counts[what], 0) << what;
   if (nodes < 64) {
     EXPECT_GT(counts["switches undone"], 0);
+    EXPECT_GT(counts["automatic switches"], 0);
   }
   if (nodes > 1) {
     EXPECT_GT(counts["causes of kind node_lost"], 0);
