@@ -100,8 +100,11 @@ void TuningCoordinator::on_steps(int node, const message::StepReport& report, Ti
   if (!report.hook_use) return;  // the node has not yet heard of the tuning
   const message::HookUse& use = *report.hook_use;
   const HookSpec hook = switches_.hook;
-  if (hook != attempt.measured_hook) attempt.first_step = attempt.end_step;
-  attempt.measured_hook = hook;
+  if (hook != attempt.measured_hook) {
+    attempt.first_step = attempt.end_step;
+    attempt.shares_gauge = hook.name == attempt.measured_hook.name;
+    attempt.measured_hook = hook;
+  }
   const bool is_current = use.hook == hook.describe();
   for (const message::RankSteps& one : report.ranks) {
     uint64_t number = one.first;
@@ -120,7 +123,9 @@ void TuningCoordinator::on_steps(int node, const message::StepReport& report, Ti
   } else if (attempt.refusal.empty()) {
     tuner.unblock();
   }
-  if (is_current && use.error) tuner.add_error(hook, *use.error);
+  // Two hooks of one name write the same gauge, and the old one may still run a step or two.
+  const bool may_be_stale = attempt.shares_gauge && attempt.end_step <= attempt.first_step + 2;
+  if (is_current && use.error && !may_be_stale) tuner.add_error(hook, *use.error);
   while (const auto step = attempt.aligner.take(now, /*flushes=*/false)) {
     if (step->number < attempt.first_step) continue;
     JobStep job_step{step->number, times_of(*step)};

@@ -38,6 +38,7 @@ class TuningCoordinator {
     bool began_with_auto = false;
     StepAligner aligner;
     HookSpec measured_hook;
+    bool shares_gauge = false;             // for its compression error, with the hook before it
     uint64_t first_step = 0;               // earlier ones may have run under another hook
     uint64_t end_step = 0;                 // one more than the last that any rank has reported
     std::map<int, GradientPath> paths;     // by node

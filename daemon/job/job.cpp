@@ -85,6 +85,8 @@ void Job::start(const Address& metrics_address) {
         "metrics.listen is loopback, so only this host can scrape the target in "
         "metrics.discovery_dir");
   log_hook_warning(job_, hook());
+  if (job_.tuning && hook() != config::AutoHook::first_hook())
+    log().info("hook auto continues with its earlier choice, {}", config::brief_yaml(hook()));
   rendezvous_.join();
 }
 

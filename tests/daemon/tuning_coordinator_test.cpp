@@ -147,6 +147,23 @@ TEST_F(TuningCoordinatorTest, LeavesAHookThatTheNewOptionsDoNotAllow) {
   EXPECT_EQ(switches.hook.name, "allreduce");
 }
 
+TEST_F(TuningCoordinatorTest, DoesNotBanAHookForTheErrorOfAnotherOfItsName) {
+  const auto report_error = [this](double error) {
+    message::HookUse use{.hook = switches.hook.describe(), .error = error};
+    say(0, message::StepReport{{}, use});
+  };
+  ask_for("{name: auto, allow: [{name: powersgd, rank: 8}, powersgd], max_error: 0.5}");
+  for (int i = 0; i < 2; ++i) {
+    train();
+    vote(Ballot::kAgree);
+  }
+  report_error(0.9);
+  EXPECT_THAT(state.banned, testing::IsEmpty());
+  train();
+  report_error(0.9);
+  EXPECT_THAT(state.banned, testing::ElementsAre("powersgd"));
+}
+
 TEST_F(TuningCoordinatorTest, SaysOnceThatTheWorkersRefuse) {
   for (int attempt = 1; attempt <= 2; ++attempt) {
     for (int i = 0; i < 5; ++i) {
