@@ -59,6 +59,11 @@ def hooks():
             yield f"{hook} {option}" + (f" is {default} by default" if default else "")
             if "|" in values:
                 yield from (f"{hook} {option}={choice}" for choice in values.split(" | "))
+        elif found := re.match(r"  (\w+): (.*?)\. ", line):
+            option, values = found.groups()
+            yield f"auto {option}"
+            if "|" in values:
+                yield from (f"auto {option}={c}" for c in re.findall(r"\w+(?= \||$)", values))
 
 
 def json_fields(what, documents):

@@ -295,6 +295,8 @@ def today(start_shared, tmp_path_factory):
     wait_for(lambda: run.scrape().sum("ddpd_worker_stalled"), "the stall")
     os.kill(run.pid_of(1), signal.SIGCONT)
     wait_for(lambda: run.events("stall_ended"), "its end")
+    run.client("switch-hook", "auto")
+    wait_for(lambda: any(event["trials"] for event in run.events("auto_changed")), "its choice")
     for hook, op in (("hybrid", "gloo_dense_allreduce"), ("rpc", "rpc_dense"), ("noop", "none")):
         run.client("switch-hook", hook)
         wait_for_a_step_under(op=op)
@@ -325,7 +327,7 @@ def test_json_fields(today, with_all_verdicts, stored_to_read, tmp_path):
     comparison = ddpd("compare", *flags, cwd=tmp_path)
     assert comparison.returncode == 0, comparison.stderr
     found = [
-        *surface.json_fields("report", [*reports, judged.report]),
+        *surface.json_fields("report", [*reports, judged.report, today.run.report]),
         *surface.json_fields("compare", [json.loads(comparison.stdout)]),
         *surface.json_fields("status", [*today.statuses, status]),
         *surface.json_fields("targets.json", today.targets),
