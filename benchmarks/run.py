@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 import averaging
+import auto_hook
 import guard
 import inputs
 import monitoring
@@ -25,6 +26,7 @@ SUITES = {
         training.rpc,
         training.memory,
         training.overhead,
+        auto_hook.auto,
         guard.guard,
         sharded.collective,
         sharded.fsdp,
