@@ -30,7 +30,9 @@ class Run:
     switches: list[tuple[int, str]]  # each one's step and hook
 
 
-def _train(hook: Any, untimed: int, link: str | None, *change: Any, timed: int = TIMED_STEPS) -> Run:
+def _train(
+    hook: Any, untimed: int, link: str | None, *change: Any, timed: int = TIMED_STEPS
+) -> Run:
     script = HERE / "workers" / "tuned_steps.py"
     with job([sys.executable, script, untimed + timed, *change], 2, link, hook=hook) as run:
         output = run.finish()
@@ -45,7 +47,9 @@ def _train(hook: Any, untimed: int, link: str | None, *change: Any, timed: int =
 
 
 def _best_fixed(link: str | None) -> str:
-    runs = [_train(hook, WARM_UP_STEPS, link, timed=SURVEY_STEPS) for hook in ("allreduce", *ALLOWED)]
+    runs = [
+        _train(hook, WARM_UP_STEPS, link, timed=SURVEY_STEPS) for hook in ("allreduce", *ALLOWED)
+    ]
     return min(runs, key=lambda run: statistics.median(run.times)).hook
 
 

@@ -50,10 +50,11 @@ void TuningCoordinator::receive(const NodeTable::Node& node, const message::ToCo
   const SwitchCoordinator::Outcomes outcomes = switches_.take_outcomes();
   if (outcomes.has_user_chosen) end_tuning();
   if (!tuner_ || !attempt_) return;
-  if (!outcomes.automatic_refusal.empty())
-    on_refusal(outcomes.automatic_refusal, *attempt_, *tuner_);
+  HookTuner& tuner = *tuner_;
+  AttemptState& attempt = *attempt_;
+  if (!outcomes.automatic_refusal.empty()) on_refusal(outcomes.automatic_refusal, attempt, tuner);
   if (const auto* report = std::get_if<message::StepReport>(&message))
-    on_steps(node.ranks.node, *report, now, *attempt_, *tuner_);
+    on_steps(node.ranks.node, *report, now, attempt, tuner);
   publish();
 }
 

@@ -64,8 +64,9 @@ TEST(AutoHook, SaysWhatIsWrongWithItsOptions) {
            {"allow: [{name: powersgd, rank: 0}]", "from 1 to 256"},
            {"max_error: 5", "a number from 0 to 1"},
            {"transport: shm", "auto's option \"transport\""}}) {
-    EXPECT_THAT([&] { parse_hook("{name: auto, " + options + "}"); },
-                testing::ThrowsMessage<UsageError>(testing::HasSubstr(words)));
+    const std::string hook = "{name: auto, " + options + "}";
+    const auto parse = [&hook] { parse_hook(hook); };
+    EXPECT_THAT(parse, testing::ThrowsMessage<UsageError>(testing::HasSubstr(words)));
   }
 }
 

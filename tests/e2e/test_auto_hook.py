@@ -6,7 +6,18 @@ import signal
 
 import pytest
 
-from harness import ROOT, RunFolder, call, ddpd, preloaded, require, script, some, standbys, wait_for
+from harness import (
+    ROOT,
+    RunFolder,
+    call,
+    ddpd,
+    preloaded,
+    require,
+    script,
+    some,
+    standbys,
+    wait_for,
+)
 from parallel_jobs import command as without_ddp
 
 TRAINER = ["ddpd-trainer", "--steps", "1000000000"]
