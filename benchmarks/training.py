@@ -25,7 +25,8 @@ def step() -> None:
         ("small", 4, 1),
     ):
         contestants = {"peer": "plain", "ours": SHM, "bound": "no DDP"}
-        arguments = ["steps.py", workload, 42 // ranks, 9 if workload == "small" else 3]
+        rounds = 20 if ranks == 4 else 60  # many short turns, since the machine's speed jumps
+        arguments = ["steps.py", workload, rounds, 5 if workload == "small" else 1]
         times = contest(arguments, contestants, {"shm_dense_allreduce"}, ranks)["times"]
         note = f"; no DDP {statistics.median(times['bound']) * 1e3:.3g} ms"
         work = f"Step, {workload}, {ranks} ranks"
