@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-import averaging
 import auto_hook
+import averaging
 import guard
 import inputs
 import monitoring

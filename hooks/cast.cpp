@@ -86,7 +86,8 @@ class CastHook final : public Hook {
             return result;
           };
           stats->error =
-              reducer.lossy_all_reduce(original.type, original.data, original.count, scale, sum).error;
+              reducer.lossy_all_reduce(original.type, original.data, original.count, scale, sum)
+                  .error;
         });
   }
 

@@ -81,8 +81,10 @@ FuturePtr Communicator::all_reduce(const ReduceRequest& request, TransportKind k
                  stats->sent_bytes = values.bytes().size();
                  if (CommThread::is_this_thread()) {
                    if (scattered) scattered->gather();
-                   return reducer.all_reduce(values.type, values.data, values.count, scale, inspect);
+                   reducer.all_reduce(values.type, values.data, values.count, scale, inspect);
+                   return;
                  }
+                 // run_postponed() has called it, so the ranks share memory.
                  stats->is_in_parts = scattered && !scattered->is_gathered();
                  const std::array whole{ScatteredBytes::whole(values.bytes())};
                  connections.shared_memory()->all_reduce_parts(
@@ -184,26 +186,26 @@ FuturePtr Communicator::defer(const ReduceRequest& request, TransportKind kind,
 
   auto future = future_on(device);
   deferred_.push_back({future, request.tensor, request.sparse_parameter, request.scattered});
-  postponed_.emplace_back(
-      [state = thread_state_.get(), task = std::move(task), future, result = request.tensor,
-       ready = thread_stream_.fork(request.tensor), profiler_event = ProfilerEvent(request.tensor),
-       timeout = compat::timeout_of(*request.group, device.type())] {
-        try {
-          if (state->failure) std::rethrow_exception(state->failure);
-          const at::NoGradGuard no_grad;
-          c10::OptionalStreamGuard stream;
-          ready.enter(stream);
-          state->connections.set_timeout(timeout);
-          task(state->connections);
-          profiler_event.end();
-          future->markCompleted(result);
-        } catch (...) {
-          state->failure = std::current_exception();
-          if (CommThread::is_this_thread()) state->connections.close();
-          profiler_event.end();
-          future->setErrorIfNeeded(state->failure);
-        }
-      });
+  postponed_.emplace_back([state = thread_state_.get(), task = std::move(task), future,
+                           result = request.tensor, ready = thread_stream_.fork(request.tensor),
+                           profiler_event = ProfilerEvent(request.tensor),
+                           timeout = compat::timeout_of(*request.group, device.type())] {
+    try {
+      if (state->failure) std::rethrow_exception(state->failure);
+      const at::NoGradGuard no_grad;
+      c10::OptionalStreamGuard stream;
+      ready.enter(stream);
+      state->connections.set_timeout(timeout);
+      task(state->connections);
+      profiler_event.end();
+      future->markCompleted(result);
+    } catch (...) {
+      state->failure = std::current_exception();
+      if (CommThread::is_this_thread()) state->connections.close();
+      profiler_event.end();
+      future->setErrorIfNeeded(state->failure);
+    }
+  });
   if (!request.is_postponed) {
     post_postponed(should_hold(request, kind));
   } else if (request.is_last) {

@@ -114,7 +114,7 @@ class Communicator {
   std::shared_ptr<ThreadState> thread_state_;
   SideStream thread_stream_;
   SideStream side_stream_;
-  std::vector<Deferred> deferred_;  // in this step
+  std::vector<Deferred> deferred_;           // in this step
   std::vector<CommThread::Task> postponed_;  // and not yet posted
   std::unique_ptr<CommThread> thread_;
   std::vector<std::unique_ptr<CommThread>> retired_threads_;  // each disconnects after its tasks

@@ -34,8 +34,8 @@ struct GradientSlot {
   bool has_other_autograd_hooks;
 };
 
-/// Returns the slot of parameter `index`, if the reducer's hook is about to copy its gradient there,
-/// and that is a plain copy of dense memory.
+/// Returns the slot of parameter `index`, if the reducer's hook is about to copy its gradient
+/// there, and that is a plain copy of dense memory.
 std::optional<GradientSlot> slot_to_fill(c10d::Reducer& reducer, size_t index);
 
 /// Returns what plain DDP divides gradients by in this step. Under join() it waits, as the

@@ -123,7 +123,8 @@ void Barrier::check_peers(bool timed_out, std::chrono::milliseconds timeout) con
     if (!is_held(members_[peer].liveness) && !is_open(counters_->arrivals.load())) {
       uint32_t first = 0;
       if (counters_->first_lost_plus_one.compare_exchange_strong(first, peer + 1)) first = peer + 1;
-      throw LostPeer("rank " + std::to_string(group_ranks_[first - 1]) + " of the model's group has gone");
+      throw LostPeer("rank " + std::to_string(group_ranks_[first - 1]) +
+                     " of the model's group has gone");
     }
     if (members_[peer].target.load() != target_)
       late += (late.empty() ? "" : ", ") + std::to_string(group_ranks_[peer]);

@@ -77,7 +77,8 @@ TEST(ShmTransport, ShowsAValueThatIsNotFiniteOnlyToTheRankThatHadIt) {
       if (transport.rank() == 1) data[place] = NAN;
       int shown = 0;
       transport.all_reduce(
-          DType::kFloat32, data.data(), kCount, 1, [&](size_t first, size_t count, const void* values) {
+          DType::kFloat32, data.data(), kCount, 1,
+          [&](size_t first, size_t count, const void* values) {
             EXPECT_EQ(values, &data[first]);
             EXPECT_TRUE(first <= place && place < first + count && std::isnan(data[place]));
             ++shown;

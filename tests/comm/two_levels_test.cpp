@@ -59,8 +59,9 @@ TEST(TwoLevels, ShowsAValueThatIsNotFiniteOnlyToTheRankThatHadIt) {
       std::vector<float> data(kCount, 1);
       if (rank == culprit) data.back() = INFINITY;
       size_t shown_up_to = 0;
-      levels.all_reduce(kFloat, data.data(), kCount, 1,
-                        [&](size_t first, size_t count, const void*) { shown_up_to = first + count; });
+      levels.all_reduce(
+          kFloat, data.data(), kCount, 1,
+          [&](size_t first, size_t count, const void*) { shown_up_to = first + count; });
       EXPECT_EQ(shown_up_to, rank == culprit ? kCount : 0);
       EXPECT_TRUE(std::isinf(data.back()));
     }
@@ -73,8 +74,8 @@ TEST(TwoLevels, CompressesOnceForEachHostAndGivesAllRanksTheSameBits) {
   std::atomic<int> compressions = 0;
   on_hosts({2, 3}, [&](TwoLevels& levels, size_t rank) {
     std::vector<float>& data = results[rank] = multiples_of(rank + 1, kCount);
-    const CompressionStats stats = levels.lossy_all_reduce(
-        kFloat, data.data(), kCount, 1, [&](Transport& link, double scale) {
+    const CompressionStats stats =
+        levels.lossy_all_reduce(kFloat, data.data(), kCount, 1, [&](Transport& link, double scale) {
           ++compressions;
           std::vector<float> residual(kCount);
           return Int8Sum().sum(link, data, static_cast<float>(scale), residual, {});

@@ -54,15 +54,15 @@ BucketFiller::BucketFiller(c10d::Reducer& reducer, const TrainingSession& sessio
 
 void BucketFiller::attach() {
   if (!traits_.copies_each_gradient) return;
-  compat::wrap_autograd_hooks(reducer_, [this](size_t index, c10::function_ref<void()> hook) {
-    on_gradient(index, hook);
-  });
+  compat::wrap_autograd_hooks(
+      reducer_, [this](size_t index, c10::function_ref<void()> hook) { on_gradient(index, hook); });
 }
 
 void BucketFiller::on_gradient(size_t index, c10::function_ref<void()> reducers_hook) {
   if (compat::awaits_first_gradient(reducer_)) begin_backward();
   const Input input = best_input();
-  const auto slot = input == Input::kUnscaled ? std::nullopt : compat::slot_to_fill(reducer_, index);
+  const auto slot =
+      input == Input::kUnscaled ? std::nullopt : compat::slot_to_fill(reducer_, index);
   if (!slot) return reducers_hook();
 
   Gradient& own = gradients_[index];

@@ -19,7 +19,9 @@ Inspect FiniteCheck::add(uint64_t step, const at::Tensor& bucket,
   }
   Bucket& added = buckets_.emplace_back(step, std::move(parameters));
   if (bucket.is_cpu() && !bucket.is_sparse()) return inspector_of(bucket, added);
-  return [bucket, &added](size_t /*first*/, size_t /*count*/, const void* /*values*/) { enqueue_norms(bucket, added); };
+  return [bucket, &added](size_t /*first*/, size_t /*count*/, const void* /*values*/) {
+    enqueue_norms(bucket, added);
+  };
 }
 
 Inspect FiniteCheck::inspector_of(const at::Tensor& values, Bucket& bucket) {
