@@ -2,81 +2,91 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-import os
 import re
-import shutil
+import socket
 import statistics
 import sys
-from dataclasses import dataclass
+import tempfile
 from typing import Any
 
-from jobs import HERE, job
+from jobs import HERE, can_make_hosts, job
 from table import row, spread, verdict
 
 ALLOWED = ["bf16", "int8"]
-AUTO = {"name": "auto", "allow": ALLOWED}
 SETTLING_STEPS = 200
-WARM_UP_STEPS = 10
-TIMED_STEPS = 120
-SURVEY_STEPS = 20  # for finding the best fixed hook
 SLOWED_AT = 250
+TURNS, STEPS_IN_TURN = 12, 10
 
 
-@dataclass
-class Run:
-    times: list[float]  # of the last steps
-    hook: str  # in force at the end
-    switches: list[tuple[int, str]]  # each one's step and hook
+class DrivenJob:
+    """A job that trains only when it is told to, so that several can take turns."""
+
+    def __init__(self, hook: Any, link: str | None, stack: contextlib.ExitStack) -> None:
+        path = stack.enter_context(tempfile.TemporaryDirectory()) + "/socket"
+        command = [sys.executable, HERE / "workers" / "tuned_steps.py", path]
+        with socket.create_server(path, family=socket.AF_UNIX) as listener:
+            listener.settimeout(120)
+            self._job = stack.enter_context(job(command, 2, link, hook=hook))
+            self._ranks = []
+            for _ in range(2):
+                with listener.accept()[0] as connection:
+                    self._ranks.append(connection.makefile("rw"))
+
+    def order(self, line: str) -> list[float]:
+        for rank in self._ranks:
+            print(line, file=rank, flush=True)
+        answers: list[list[float]] = [json.loads(rank.readline()) for rank in self._ranks]
+        return answers[0]
+
+    def finish(self) -> list[tuple[int, str]]:
+        """Returns the first step and the name of each hook that the job has had."""
+        for rank in self._ranks:
+            rank.close()
+        self._job.finish()
+        folder = self._job.run / "node-0"
+        events = map(json.loads, (folder / "events.jsonl").read_text().splitlines())
+        hooks = [(event.get("steps", 0), event["hook"]) for event in events if "hook" in event]
+        calls = rf'^ddpd_hook_duration_seconds_count\S*hook="{hooks[-1][1]}"'
+        if not re.search(calls, (folder / "metrics.prom").read_text(), re.MULTILINE):
+            raise RuntimeError(f"hook {hooks[-1][1]} was never called")
+        return hooks
 
 
-def _train(
-    hook: Any, untimed: int, link: str | None, *change: Any, timed: int = TIMED_STEPS
-) -> Run:
-    script = HERE / "workers" / "tuned_steps.py"
-    with job([sys.executable, script, untimed + timed, *change], 2, link, hook=hook) as run:
-        output = run.finish()
-        lines = (run.run / "node-0" / "events.jsonl").read_text().splitlines()
-        page = (run.run / "node-0" / "metrics.prom").read_text()
-    events = [event for event in map(json.loads, lines) if "hook" in event]
-    last = events[-1]["hook"]
-    if not re.search(rf'^ddpd_hook_duration_seconds_count\S*hook="{last}"', page, re.MULTILINE):
-        raise RuntimeError(f"hook {last} was never called")
-    times = json.loads(re.findall(r"^result (.*)", output, re.MULTILINE)[0])
-    return Run(times[untimed:], last, [(event["steps"], event["hook"]) for event in events[1:]])
+def _compare(case: str, link: str | None, slowed_to: str | None = None) -> None:
+    hooks: dict[str, Any] = {name: name for name in ("allreduce", *ALLOWED)}
+    hooks["auto"] = {"name": "auto", "allow": ALLOWED}
+    times: dict[str, list[float]] = {name: [] for name in hooks}
+    since = SLOWED_AT if slowed_to else 0
+    with contextlib.ExitStack() as stack:
+        jobs = {name: DrivenJob(hook, link, stack) for name, hook in hooks.items()}
+        for name, driven in jobs.items():
+            if slowed_to:
+                driven.order(f"steps {SLOWED_AT if name == 'auto' else STEPS_IN_TURN}")
+                driven.order(f"rate {slowed_to}")
+            driven.order(f"steps {SETTLING_STEPS if name == 'auto' else STEPS_IN_TURN}")
+        for turn in range(TURNS):
+            for name in sorted(jobs, reverse=turn % 2 == 0):
+                times[name] += jobs[name].order(f"steps {STEPS_IN_TURN}")[1:]
+        history = {name: driven.finish() for name, driven in jobs.items()}["auto"]
 
-
-def _best_fixed(link: str | None) -> str:
-    runs = [
-        _train(hook, WARM_UP_STEPS, link, timed=SURVEY_STEPS) for hook in ("allreduce", *ALLOWED)
-    ]
-    return min(runs, key=lambda run: statistics.median(run.times)).hook
-
-
-def _show(case: str, fixed: Run, tuned: Run, since: int = 0) -> None:
-    ratio = statistics.median(tuned.times) / statistics.median(fixed.times)
-    steps = [step - since for step, _ in tuned.switches if step >= since]
-    result = f"{ratio - 1:+.1%}; `{tuned.hook}`, "
-    result += f"{len(steps)} switches, the last after {steps[-1]} steps" if steps else "no switch"
-    if earlier := [hook for step, hook in tuned.switches if step < since]:
-        result += f"; `{earlier[-1]}` before"
-    is_met = ratio <= 1.05 and all(step <= SETTLING_STEPS for step in steps)
-    times = spread(fixed.times), spread(tuned.times)
+    tuned = times.pop("auto")
+    best = min(times, key=lambda name: statistics.median(times[name]))
+    ratio = statistics.median(tuned) / statistics.median(times[best])
+    switches = [step - since for step, _ in history[1:] if step >= since]
+    result = f"{ratio - 1:+.1%}; `{history[-1][1]}`, "
+    result += f"the last of {len(switches)} switches after {switches[-1]} steps" if switches else "no switch"
+    if slowed_to:
+        result += f"; `{[hook for step, hook in history if step < since][-1]}` before"
+    is_met = ratio <= 1.05 and all(step <= SETTLING_STEPS for step in switches)
     goal = verdict(f"within 5% after {SETTLING_STEPS} steps", is_met)
-    row(f"Step, `hook: auto`, {case}", f"fixed `{fixed.hook}`", *times, result, goal)
+    cells = f"fixed `{best}`", spread(times[best]), spread(tuned)
+    row(f"Step, `hook: auto`, {case}", *cells, result, goal)
 
 
 def auto() -> None:
-    """The fixed hook runs right after `auto`, and on a link with the same history."""
-    best = _best_fixed(None)
-    tuned = _train(AUTO, SETTLING_STEPS, None)
-    _show("one host", _train(best, WARM_UP_STEPS, None), tuned)
-    if os.geteuid() != 0 or not shutil.which("tc"):
-        row("Two hosts", "skipped: making them needs root and iproute2", "", "", "", "")
-        return
-    best = _best_fixed("1gbit")
-    tuned = _train(AUTO, SETTLING_STEPS, "1gbit")
-    _show("1 Gbit/s", _train(best, WARM_UP_STEPS, "1gbit"), tuned)
-    tuned = _train(AUTO, SLOWED_AT + SETTLING_STEPS, "unlimited", SLOWED_AT, "1gbit")
-    fixed = _train(best, 2 * WARM_UP_STEPS, "unlimited", WARM_UP_STEPS, "1gbit")
-    _show("link slowed to 1 Gbit/s", fixed, tuned, SLOWED_AT)
+    _compare("one host", None)
+    if can_make_hosts():
+        _compare("1 Gbit/s", "1gbit")
+        _compare("link slowed to 1 Gbit/s", "unlimited", slowed_to="1gbit")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -16,6 +17,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from table import row
 
 HERE = Path(__file__).resolve().parent
 PROGRAMS = Path(shutil.which("ddpd") or "ddpd").parent.parent / "benchmarks"
@@ -48,6 +51,13 @@ class Job:
         if self.process.wait() != 0:
             raise RuntimeError(f"a benchmark's job failed:\n{output}")
         return output
+
+
+def can_make_hosts() -> bool:
+    if os.geteuid() == 0 and shutil.which("tc"):
+        return True
+    row("Two hosts", "skipped: making them needs root and iproute2", "", "", "", "")
+    return False
 
 
 @contextlib.contextmanager

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 import statistics
 from typing import Any
 
-from jobs import contest, microbenchmark
+from jobs import can_make_hosts, contest, microbenchmark
 from table import row, speed_up, spread, verdict
 
 SHM = {"name": "allreduce"}
@@ -41,15 +39,8 @@ def sparse() -> None:
     speed_up("Sparse, over TCP (loopback)", "Gloo", times["peer"], times["tcp"], 1.3)
 
 
-def _can_make_hosts() -> bool:
-    if os.geteuid() == 0 and shutil.which("tc"):
-        return True
-    row("Two hosts", "skipped: making them needs root and iproute2", "", "", "", "")
-    return False
-
-
 def two_levels() -> None:
-    if not _can_make_hosts():
+    if not can_make_hosts():
         return
     hooks = {name: {"name": name} for name in ("allreduce", "bf16", "int8")}
     contestants = {"peer": "plain", "bound": "no DDP"} | hooks
@@ -64,7 +55,7 @@ def two_levels() -> None:
 
 
 def link() -> None:
-    if not _can_make_hosts():
+    if not can_make_hosts():
         return
     hooks: dict[str, Any] = {name: {"name": name} for name in ("int8", "fp16", "allreduce", "noop")}
     hooks["powersgd"] = {"name": "powersgd", "rank": 4, "start_step": 0}

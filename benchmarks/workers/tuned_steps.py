@@ -1,11 +1,12 @@
-"""Times each training step: `tuned_steps.py STEPS [STEP RATE]`.
+"""`tuned_steps.py SOCKET`: obeys the lines that it reads there, and answers each with a line.
 
-With STEP and RATE, each rank sets its end of the link to that rate before that step.
+For `steps N` it trains, and answers with each step's time. `rate RATE` caps its end of the link.
 """
 
 from __future__ import annotations
 
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -30,16 +31,22 @@ model = nn.parallel.DistributedDataParallel(
 )
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
 inputs = torch.randn(BATCH, WIDTH)
-rates = {int(sys.argv[2]): sys.argv[3]} if len(sys.argv) > 2 else {}
-times = []
-for step in range(int(sys.argv[1])):
-    if step in rates:
-        set_link(rates[step])
+
+
+def timed_step() -> float:
     start = time.perf_counter()
     optimizer.zero_grad()
     model(inputs).square().mean().backward()
     optimizer.step()
-    times.append(time.perf_counter() - start)
-if dist.get_rank() == 0:
-    print("result", json.dumps(times))
+    return time.perf_counter() - start
+
+
+with socket.socket(socket.AF_UNIX) as connection:
+    connection.connect(sys.argv[1])
+    with connection.makefile("rw") as driver:
+        for order, value in map(str.split, iter(driver.readline, "")):
+            if order == "rate":
+                set_link(value)
+            times = [timed_step() for _ in range(int(value) if order == "steps" else 0)]
+            print(json.dumps(times), file=driver, flush=True)
 dist.destroy_process_group()
