@@ -76,7 +76,11 @@ def _compare(case: str, link: str | None, slowed_to: str | None = None) -> None:
     ratio = statistics.median(tuned) / statistics.median(times[best])
     switches = [step - since for step, _ in history[1:] if step >= since]
     result = f"{ratio - 1:+.1%}; `{history[-1][1]}`, "
-    result += f"the last of {len(switches)} switches after {switches[-1]} steps" if switches else "no switch"
+    result += (
+        f"the last of {len(switches)} switches after {switches[-1]} steps"
+        if switches
+        else "no switch"
+    )
     if slowed_to:
         result += f"; `{[hook for step, hook in history if step < since][-1]}` before"
     is_met = ratio <= 1.05 and all(step <= SETTLING_STEPS for step in switches)

@@ -72,25 +72,25 @@ FuturePtr Communicator::all_reduce(const ReduceRequest& request, TransportKind k
     return prepare_and_all_reduce(request, tensor,
                                   [&] { scale_in_place(tensor, request.scale, request.inspect); });
   }
-  return defer(request, kind,
-               [kind, tensor, values = HostBuffer(tensor), scale = request.scale,
-                stats = request.stats, inspect = request.inspect,
-                scattered = request.scattered](Connections& connections) {
-                 AllReducer& reducer = connections.all_reducer(kind);
-                 stats->op = op_name(reducer.name(), tensor);
-                 stats->sent_bytes = values.bytes().size();
-                 if (CommThread::is_this_thread()) {
-                   if (scattered) scattered->gather();
-                   reducer.all_reduce(values.type, values.data, values.count, scale, inspect);
-                   return;
-                 }
-                 // run_postponed() has called it, so the ranks share memory.
-                 stats->is_in_parts = scattered && !scattered->is_gathered();
-                 const std::array whole{ScatteredBytes::whole(values.bytes())};
-                 connections.shared_memory()->all_reduce_parts(
-                     values.type, stats->is_in_parts ? scattered->bytes() : ScatteredBytes(whole),
-                     scale, inspect, on_intra_op_threads);
-               });
+  return defer(
+      request, kind,
+      [kind, tensor, values = HostBuffer(tensor), scale = request.scale, stats = request.stats,
+       inspect = request.inspect, scattered = request.scattered](Connections& connections) {
+        AllReducer& reducer = connections.all_reducer(kind);
+        stats->op = op_name(reducer.name(), tensor);
+        stats->sent_bytes = values.bytes().size();
+        if (CommThread::is_this_thread()) {
+          if (scattered) scattered->gather();
+          reducer.all_reduce(values.type, values.data, values.count, scale, inspect);
+          return;
+        }
+        // run_postponed() has called it, so the ranks share memory.
+        stats->is_in_parts = scattered && !scattered->is_gathered();
+        const std::array whole{ScatteredBytes::whole(values.bytes())};
+        connections.shared_memory()->all_reduce_parts(
+            values.type, stats->is_in_parts ? scattered->bytes() : ScatteredBytes(whole), scale,
+            inspect, on_intra_op_threads);
+      });
 }
 
 FuturePtr Communicator::all_reduce_sparse(const ReduceRequest& request, TransportKind kind) {

@@ -64,7 +64,8 @@ Topology TopologyExchange::finish() {
     if (peer.machine == own.machine) {
       ++topology.machine_rank_count;
       CPU_OR(&cores, &cores, &peer.cores);
-      ranks = std::max({ranks, peer.local_workers, static_cast<int64_t>(topology.machine_rank_count)});
+      ranks =
+          std::max({ranks, peer.local_workers, static_cast<int64_t>(topology.machine_rank_count)});
       threads = std::min(threads, peer.threads);
     }
     ++rank;

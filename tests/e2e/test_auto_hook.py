@@ -25,8 +25,11 @@ LOSSY = {"name": "auto", "allow": ["int8"]}
 # The trainer's gradients take 60 ms on this link, and a quarter of that under int8. All else in a
 # step takes a few milliseconds, so no noise changes the winner.
 SLOW = "40mbit"
-ON_OWN_HOST = 'MASTER_ADDR=10.9.0.1 GLOO_SOCKET_IFNAME=wire exec ip netns exec "host$RANK" "$@"'
-ACROSS_THE_LINK = ["sh", "-c", ON_OWN_HOST, "sh", *TRAINER]
+ON_ITS_HOST = """
+export MASTER_ADDR=10.9.0.1 GLOO_SOCKET_IFNAME=wire
+exec ip netns exec "host$((RANK % 2))" "$@"
+"""
+ACROSS_THE_LINK = ["sh", "-c", ON_ITS_HOST, "sh", *TRAINER]
 
 
 @pytest.fixture
@@ -85,6 +88,16 @@ def test_on_one_host_it_tries_nothing_and_gives_way_to_a_users_switch(start):
     assert run.metrics.hook_labels("hook") == {"allreduce", "bf16"}
     assert run.stderr.count("hook: allreduce\n") == 2
     assert "hook auto keeps allreduce" in ddpd("report", run.path).stdout
+
+
+def test_with_two_ranks_on_each_host_it_keeps_two_levels_over_the_process_group(start, slow_link):
+    run = start(ACROSS_THE_LINK, 4, slow_link, hook="auto")
+    chosen = wait_for_state(run, "settled")
+    assert chosen["choice"] == "allreduce"
+    tried = [trial["hook"] for trial in chosen["trials"]]
+    assert tried == ["allreduce", "{name: allreduce, transport: process_group}"]
+    ops = stopped(run).metrics.hook_labels("op")
+    assert ops == {"two_level_dense_allreduce", "gloo_dense_allreduce"}
 
 
 def test_it_chooses_within_max_error_and_holds_its_choice_after_a_restart_and_a_requeue(
