@@ -11,6 +11,8 @@
 namespace ddpd {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 // Multiplies, as plain DDP does: a division would differ in the last bit. Where ATen would also use
 // only one thread, our kernel gives the same bits and saves ATen's dispatch, about 2 µs.
 void scale_in_place(const at::Tensor& tensor, double scale, const Inspect& inspect) {
@@ -184,12 +186,15 @@ FuturePtr Communicator::defer(const ReduceRequest& request, TransportKind kind,
   }
   if (kind != TransportKind::kProcessGroup && !probed_in_step_) probed_in_step_ = step_;
 
+  const bool is_held = request.is_postponed || should_hold(request, kind);
   auto future = future_on(device);
   deferred_.push_back({future, request.tensor, request.sparse_parameter, request.scattered});
   postponed_.emplace_back([state = thread_state_.get(), task = std::move(task), future,
                            result = request.tensor, ready = thread_stream_.fork(request.tensor),
-                           profiler_event = ProfilerEvent(request.tensor),
+                           profiler_event = ProfilerEvent(request.tensor), stats = request.stats,
+                           held_since = is_held ? std::optional(Clock::now()) : std::nullopt,
                            timeout = compat::timeout_of(*request.group, device.type())] {
+    if (held_since) stats->held_for = Clock::now() - *held_since;
     try {
       if (state->failure) std::rethrow_exception(state->failure);
       const at::NoGradGuard no_grad;
@@ -207,7 +212,7 @@ FuturePtr Communicator::defer(const ReduceRequest& request, TransportKind kind,
     }
   });
   if (!request.is_postponed) {
-    post_postponed(should_hold(request, kind));
+    post_postponed(is_held);
   } else if (request.is_last) {
     post_postponed(/*held=*/true);
   }

@@ -2,6 +2,7 @@
 
 #include <ATen/core/ivalue.h>
 
+#include <chrono>
 #include <optional>
 
 #include "comm/compat/groups.hpp"
@@ -17,6 +18,7 @@ struct ReduceStats {
   std::optional<size_t> sent_bytes;
   std::optional<bool> compressed;  // set only by a lossy reduction
   CompressionError error;
+  std::chrono::nanoseconds held_for{};  // on purpose, until backward had been computed
   bool is_in_parts = false;  // the result is in the request's `scattered`, not in its `tensor`
 };
 

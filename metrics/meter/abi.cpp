@@ -87,11 +87,11 @@ void ddpd_note_batch(uint64_t loader, uint64_t samples) {
   own.events.post_untimed([=, &profiler = *own.profiler] { profiler.note_batch(loader, samples); });
 }
 
-void ddpd_bucket_complete(uint64_t bucket, const char* op, int64_t sent_bytes, int is_lossy,
-                          int failed) {
+void ddpd_bucket_complete(uint64_t bucket, const char* op, int64_t sent_bytes, uint64_t held_ns,
+                          int is_lossy, int failed) {
   if (bucket == 0) return;
   meter::post(
-      [bucket, outcome = meter::BucketOutcome{op, sent_bytes, is_lossy != 0, failed != 0}](
+      [bucket, outcome = meter::BucketOutcome{op, sent_bytes, is_lossy != 0, failed != 0, held_ns}](
           StepProfiler& profiler, const EventTime& time) mutable {
         profiler.complete_bucket(bucket, std::move(outcome), time.at);
       },

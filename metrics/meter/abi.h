@@ -54,9 +54,10 @@ void ddpd_note_batch(uint64_t loader, uint64_t samples);
  * bucket's number. */
 uint64_t ddpd_bucket_begin(uint32_t model, const char* hook, uint64_t gradient_bytes);
 /* Reports that the bucket's result is usable, or that it has failed. Only the first call counts.
- * `sent_bytes` is negative if it is unknown. */
-void ddpd_bucket_complete(uint64_t bucket, const char* op, int64_t sent_bytes, int is_lossy,
-                          int failed);
+ * `sent_bytes` is negative if it is unknown. `held_ns` is how long the hook has held the bucket
+ * back on purpose, which does not count as time in flight. */
+void ddpd_bucket_complete(uint64_t bucket, const char* op, int64_t sent_bytes, uint64_t held_ns,
+                          int is_lossy, int failed);
 
 /* Returns a BucketTiming of protocol/step_event.hpp, for a bucket whose work is only enqueued. */
 uint32_t ddpd_bucket_timing(void);

@@ -240,7 +240,8 @@ void StepProfiler::record(const PendingBucket& pending, uint64_t began, uint64_t
   const auto found = models_.find(pending.model);
   if (found == models_.end()) return;
   Model& model = found->second;
-  Series(Family::kHookBusy, labels).add(since(std::max(began, model.last_completed), completed));
+  const uint64_t in_flight_since = std::max(began + outcome.held_ns, model.last_completed);
+  Series(Family::kHookBusy, labels).add(since(in_flight_since, completed));
   model.last_completed = std::max(model.last_completed, completed);
   --model.in_flight;
 }

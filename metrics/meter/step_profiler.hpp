@@ -16,6 +16,7 @@ struct BucketOutcome {
   int64_t sent_bytes = -1;
   bool is_lossy = false;
   bool failed = false;
+  uint64_t held_ns = 0;  // in which the hook had the bucket, and had not begun to send it
 };
 
 /// Turns one process's step events into its metrics and its Progress. It reads no clock: every call

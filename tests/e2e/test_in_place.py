@@ -71,3 +71,9 @@ def test_a_late_change_in_mid_backward_is_reported_and_affects_one_step(plain, r
     assert len(differences(found, expected)) == 2  # that gradient, in its step and in the next
     assert runs["shm"].log(0).count("has changed a gradient in the middle of backward") == 1
     assert "has changed a gradient" not in runs["process_group"].log(0)
+
+
+def test_a_bucket_that_waits_for_the_end_of_backward_does_not_lower_the_bandwidth(start):
+    metrics = start(preloaded("held_bucket.py"), 2).wait().metrics
+    assert metrics.sum("ddpd_hook_duration_seconds_sum", rank=0) > 3
+    assert 0 < min(metrics.sum("ddpd_hook_busy_seconds_total", rank=r) for r in range(2)) < 1.5

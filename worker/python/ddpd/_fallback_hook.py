@@ -161,7 +161,7 @@ class FallbackHook:
             op, sent = f"{backend_name(self._group, tensor.device)}_{layout}_allreduce", size
         self._has_buckets, self._has_last_bucket = True, bucket.is_last()
         number = _meter.bucket_begin(self.number, self.name.encode(), size)
-        complete = functools.partial(_meter.bucket_complete, number, op.encode(), sent, False)
+        complete = functools.partial(_meter.bucket_complete, number, op.encode(), sent, 0, False)
         try:
             if self._offered:
                 self._check(bucket)

@@ -14,7 +14,7 @@ _with_gil = ctypes.PyDLL(_PATH)
 for _library in (_with_gil, _without_gil):
     _library.ddpd_bucket_begin.argtypes = [c_uint32, c_char_p, c_uint64]
     _library.ddpd_bucket_begin.restype = c_uint64
-    _library.ddpd_bucket_complete.argtypes = [c_uint64, c_char_p, c_int64, c_int, c_int]
+    _library.ddpd_bucket_complete.argtypes = [c_uint64, c_char_p, c_int64, c_uint64, c_int, c_int]
 _with_gil.ddpd_note_batch.argtypes = [c_uint64, c_uint64]
 _without_gil.ddpd_checksum.argtypes = [c_void_p, c_size_t]
 _without_gil.ddpd_checksum.restype = c_uint32
