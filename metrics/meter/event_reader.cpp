@@ -20,18 +20,16 @@ struct Reader {
   bool was_blocked = false;
 };
 
-Reader& reader() {
-  static auto* const only = new Reader;
-  return *only;
-}
+static_assert(std::is_trivially_destructible_v<Reader>, "its thread outlives the statics");
+constinit Reader reader;
 
 [[noreturn]] void read_events() {
   allow_queries_during_capture();
   for (;; std::this_thread::sleep_for(kPollInterval)) {
-    const std::scoped_lock lock(reader().polling);
-    reader().polling_since = monotonic_ns();
+    const std::scoped_lock lock(reader.polling);
+    reader.polling_since = monotonic_ns();
     process().events.replay();
-    reader().polling_since = 0;
+    reader.polling_since = 0;
   }
 }
 
@@ -39,7 +37,7 @@ void drain_at_exit() {
   if (process().owner != ::getpid()) return;
   for (int i = 0; i < kPollsAtExit && !process().events.is_empty(); ++i)
     std::this_thread::sleep_for(kPollInterval);
-  std::ignore = reader().polling.try_lock_for(kPollsAtExit * kPollInterval);
+  std::ignore = reader.polling.try_lock_for(kPollsAtExit * kPollInterval);
 }
 
 }  // namespace
@@ -52,10 +50,10 @@ void start_event_reader(std::unique_ptr<DeviceEvents> events) {
 }
 
 void watch_event_reader() {
-  const uint64_t began = reader().polling_since;
+  const uint64_t began = reader.polling_since;
   const bool is_blocked = began != 0 && since(began, monotonic_ns()) > kBlockedAfterNs;
-  if (!is_blocked && !reader().was_blocked) return;
-  reader().was_blocked = is_blocked;
+  if (!is_blocked && !reader.was_blocked) return;
+  reader.was_blocked = is_blocked;
   Process& own = process();
   const std::scoped_lock lock(own.events.mutex());
   if (own.profiler) own.profiler->publish(is_blocked ? &own.host : nullptr);

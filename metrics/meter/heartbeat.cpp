@@ -27,10 +27,8 @@ struct StackRequests {
   std::atomic<bool> is_interrupted = false;
 };
 
-StackRequests& requests() {
-  static StackRequests only;
-  return only;
-}
+constinit StackRequests requests;
+constinit std::atomic<bool> has_heartbeat = false;
 
 auto handler_of(int signal) {
   struct sigaction current{};
@@ -41,7 +39,7 @@ auto handler_of(int signal) {
 // Raises the signal on this thread, unless its handler has changed. An interpreter that is exiting
 // removes its handler, and the signal would then kill it.
 void raise_here(int signal) {
-  if (signal == 0 || handler_of(signal) != requests().handler) return;
+  if (signal == 0 || handler_of(signal) != requests.handler) return;
   sigset_t only;
   ::sigemptyset(&only);
   ::sigaddset(&only, signal);
@@ -76,13 +74,13 @@ region::ScriptStatus& script_status() {
       beats_left = kBeatsToAnswer;
     } else if (beats_left > 0) {
       --beats_left;
-      if (beats_left == 0 && requests().taken != seen) raise_here(requests().signal);
+      if (beats_left == 0 && requests.taken != seen) raise_here(requests.signal);
     }
   }
 }
 
 uint32_t due_requests() {
-  const bool is_rank = process().has_heartbeat;
+  const bool is_rank = has_heartbeat;
   if (!is_rank && ddpd_has_milestone(region::kBecameRank) != 0) return 0;
   const region::ScriptStatus& script = script_status();
   return (script.line_request.wanted != script.line_request.answered ? region::kLine : 0U) |
@@ -114,9 +112,9 @@ bool run_in_background(const char* name, std::function<void()> work) {
 // It does not start when the library is loaded, or a DataLoader's process would send heartbeats for
 // a rank that is frozen.
 void ddpd_start_heartbeat() {
-  std::atomic<bool>& has_begun = ddpd::meter::process().has_heartbeat;
+  using ddpd::meter::has_heartbeat;
   auto* progress = static_cast<ddpd::region::Progress*>(ddpd_progress());
-  if (progress == nullptr || has_begun || has_begun.exchange(true)) return;
+  if (progress == nullptr || has_heartbeat || has_heartbeat.exchange(true)) return;
   ddpd::meter::run_in_background("ddpd-heartbeat", [progress] { ddpd::meter::beat(*progress); });
 }
 
@@ -124,13 +122,13 @@ void ddpd_start_rank() {
   ddpd::meter::Process& own = ddpd::meter::process();
   if (own.owner != ::getpid()) {
     own.owner = ::getpid();
-    own.has_heartbeat = false;
+    ddpd::meter::has_heartbeat = false;
   }
   ddpd_start_heartbeat();
 }
 
 uint32_t ddpd_await_request(int signal) {
-  auto& requests = ddpd::meter::requests();
+  using ddpd::meter::requests;
   if (requests.handler == nullptr && signal != 0)
     requests.handler = ddpd::meter::handler_of(signal);
   requests.signal = signal;
@@ -142,8 +140,8 @@ uint32_t ddpd_await_request(int signal) {
   return due;
 }
 
-void ddpd_interrupt_await() { ddpd::meter::requests().is_interrupted = true; }
+void ddpd_interrupt_await() { ddpd::meter::requests.is_interrupted = true; }
 
 void ddpd_take_stack_request() {
-  ddpd::meter::requests().taken = ddpd::meter::script_status().stacks_request.wanted.load();
+  ddpd::meter::requests.taken = ddpd::meter::script_status().stacks_request.wanted.load();
 }

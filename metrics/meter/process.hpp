@@ -28,7 +28,6 @@ struct Process {
   uint32_t models = 0;
   std::atomic<uint64_t> buckets = 0;
   std::atomic<bool> is_in_step = false;
-  std::atomic<bool> has_heartbeat = false;
 
   // These matter only with a device.
   HostProgress host;
@@ -38,6 +37,9 @@ struct Process {
 };
 
 // Never destroyed, since a hook's thread may outlive the statics.
+//
+// No background thread may be the first to call this, or to reach any other static that is
+// initialised on first use. A child that the script forks meanwhile would wait for that for ever.
 inline Process& process() {
   static Process* const only = [] {
     auto* made = new Process;

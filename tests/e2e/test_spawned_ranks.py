@@ -22,6 +22,10 @@ def test_each_is_measured_as_its_own_rank(start, method):
         assert run.metrics.sum("ddpd_step_duration_seconds_count", rank=rank) == 19
 
 
+def test_a_fork_during_start_up_does_not_hang(start):
+    assert start(preloaded("forks_early.py"), 4).wait().stdout.count("all forks have exited") == 4
+
+
 def test_a_stuck_one_is_the_root_cause_and_the_counts_go_on_after_a_restart(start):
     stall = {"warn_after": "3s", "fail_after": "6s"}
     keys = {"stall": stall, "restart": {"max": 1, "backoff": 0}, "stop_grace": 1}
