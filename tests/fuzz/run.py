@@ -47,6 +47,11 @@ def messages():
     rank |= {"is_presumed": False, "waited": 99, "idle": 99, "exiting": 0, "script": script}
     rank |= {"collective": {"op": 1, "group": 1, "group_label": "g", "sequence": 3, "peer": -1}}
     rank |= {"positions": [[1, [3, 0]]], "groups": [[1, group]]}
+    steps = [[one, -1, 0, True, 0, "90000000 " * 40] for one in (0, 1)]
+    path = {"uses_shared_memory": True, "uses_network": False, "sends_dense": True}
+    use = {"hook": "allreduce", "obstacle": "", "path": path, "error": 0.01}
+    tuning = {"state": "settled", "requested": "auto", "choice": "allreduce", "detail": ""}
+    tuning |= {"trials": [], "banned": []}
     for kind, fields in (
         (0, {"nodes": 2, "node": 1, "lost_after": 30, "active_hook": "fp16"}),
         (3, {"signal": 15, "workers_signalled": True}),
@@ -54,9 +59,10 @@ def messages():
         (6, {"ranks": [rank], "is_all": True}),
         (7, {"hook": "{name: powersgd, rank: 2}", "timeout": None}),
         (8, {"generation": 1, "kind": 2, "objection": "", "hook": "int8"}),
-        (10, {"ranks": [[one, -1, 0, True, 0, "90000000 " * 40] for one in (0, 1)]}),
+        (10, {"ranks": steps, "hook_use": use}),
         (11, {"kind": "checksums", "model": "a", "group_size": 2, "checksums": [1, 2]}),
         (11, {"exit_code": 1, "stop_signal": 0, "cause": None, "error": "a"}),
+        (17, {"state": tuning, "text": "a", "is_warning": False}),
     ):
         yield json.dumps(["a", 0, kind, fields])
 
