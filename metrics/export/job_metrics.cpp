@@ -4,12 +4,19 @@ namespace ddpd {
 
 void JobMetrics::add(size_t process, const std::string& rank) {
   const std::scoped_lock lock(mutex_);
-  if (process >= workers_.size()) workers_.push_back({{rank}});
+  if (process < workers_.size()) return;
+  workers_.push_back({{rank}});
+  if (auto earlier = removed_.extract(rank))
+    workers_.back().accumulated.measured = std::move(earlier.mapped());
 }
 
 void JobMetrics::truncate(size_t workers) {
   const std::scoped_lock lock(mutex_);
-  workers_.resize(workers);
+  for (; workers_.size() > workers; workers_.pop_back()) {
+    Worker& last = workers_.back();
+    Measurements& counts = removed_[last.accumulated.rank] = std::move(last.accumulated.measured);
+    if (last.regions) counts += last.regions->own().read();
+  }
 }
 
 template <typename Visit>

@@ -54,6 +54,7 @@ class JobMetrics {
   /// Adds a process with this `rank` label, unless there is a process with that number already.
   void add(size_t process, const std::string& rank);
 
+  /// Removes the processes from this number on. If one is added again, its counts go on.
   void truncate(size_t workers);
 
   /// Gives a worker the region for its next attempt, and keeps the counts of the last one.
@@ -103,6 +104,7 @@ class JobMetrics {
   JobInfo info_;
   StepLog shortest_waits_;
   std::vector<Worker> workers_;
+  std::map<std::string, Measurements> removed_;  // by `rank` label
 };
 
 }  // namespace ddpd

@@ -93,6 +93,16 @@ TEST_F(Recorder, AScribbledRegionCannotLowerACountOrBreakThePage) {
   }
 }
 
+TEST_F(Recorder, CountsGoOnIfARemovedProcessIsAddedAgain) {
+  Series(Family::kSpanMisuse, {"a"}).add(2);
+  job.truncate(0);
+  EXPECT_TRUE(job.snapshot().workers.empty());
+  job.add(0, "0");
+  start_attempt();
+  Series(Family::kSpanMisuse, {"a"}).add(1);
+  EXPECT_EQ(misuse("a"), 3);
+}
+
 TEST_F(Recorder, DoesNothingWithoutADaemon) {
   detach();
   record_start("t", 1, "n");
