@@ -19,10 +19,9 @@ class PendingBucket {
   /// waiters before it runs its callbacks, so both the callback and the waiter call this.
   void complete(bool failed) {
     if (is_complete_) return;
-    ddpd_bucket_complete(number_, stats.op.c_str(),
-                         stats.sent_bytes ? static_cast<int64_t>(*stats.sent_bytes) : -1,
-                         stats.held_for.count(),
-                         stats.compressed.has_value() ? 1 : 0, failed ? 1 : 0);
+    ddpd_bucket_complete(
+        number_, stats.op.c_str(), stats.sent_bytes ? static_cast<int64_t>(*stats.sent_bytes) : -1,
+        stats.held_for.count(), stats.compressed.has_value() ? 1 : 0, failed ? 1 : 0);
     is_complete_ = true;
   }
 

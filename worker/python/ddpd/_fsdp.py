@@ -124,7 +124,9 @@ class _HookedReduceScatter:
         finally:
             name = _op_label(hook, group, input_tensor.device)
             is_lossy = hook in _reduce_scatter.COMPRESSING
-            report = functools.partial(_meter.bucket_complete, bucket, name, sent, 0, is_lossy, failed)
+            report = functools.partial(
+                _meter.bucket_complete, bucket, name, sent, 0, is_lossy, failed
+            )
             if on_device and os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS") == "1":
                 _unreported.append(report)
             else:
