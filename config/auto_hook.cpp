@@ -15,6 +15,7 @@ HookSpec read_allowed_hook(const Field& item) {
   const std::optional<Field> name = item.is(Node::Kind::kMap) ? item["name"] : item;
   if (!name) item.fail("needs a name, as in {name: powersgd, rank: 8}");
   const std::string word = lower_case(trimmed(name->node().text));
+  if (word.find(',') != std::string::npos) name->expected("a list, as in [bf16, int8]");
   if (word == "allreduce") name->fail("need not name allreduce, which auto may always choose");
   if (std::ranges::count(allowable, word) == 0 &&
       std::ranges::count(catalog::kHooks, word, &catalog::Entry::name) > 0) {

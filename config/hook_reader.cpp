@@ -78,6 +78,8 @@ HookSpec read_hook(const Field& hook) {
     hook_spec.name = hook.choice(names);
   } else if (const auto name = hook["name"]) {
     hook_spec.name = name->choice(names);
+  } else if (hook["allow"] || hook["max_error"]) {
+    hook.fail("has an option of hook auto, so it needs name: auto");
   }
   if (is_auto(hook_spec)) return AutoHook::read(hook).as_hook_spec();
 

@@ -98,7 +98,8 @@ std::string describe_auto(const config::AutoHook& options) {
   std::ranges::transform(options.candidates(), std::back_inserter(names), config::brief_yaml);
   std::string limit = "at any compression error";
   if (options.max_error) limit = fmt::format("up to a compression error of {}", *options.max_error);
-  return fmt::format("chooses among {}; {}", fmt::join(names, ", "),
+  return fmt::format("chooses among {}; {}. Ranks that all share memory keep allreduce",
+                     fmt::join(names, ", "),
                      options.allow.empty() ? "lossless" : "lossy, " + limit);
 }
 

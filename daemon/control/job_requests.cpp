@@ -132,9 +132,11 @@ void stop(Job& job, const Request& request, const Reply& reply) {
 
 void switch_hook(Job& job, const Request& request, const Reply& reply) {
   const HookSpec hook_spec = config::parse_hook(request.hook);
-  job.switch_hook(hook_spec, request.timeout, [reply, hook_spec](const auto& outcome) {
+  const bool ends_auto = config::is_auto(job.requested_hook()) && !config::is_auto(hook_spec);
+  job.switch_hook(hook_spec, request.timeout, [reply, hook_spec, ends_auto](const auto& outcome) {
     if (outcome.refusal.empty()) {
-      reply.send({{"message", outcome.describe(hook_spec)}});
+      reply.send(
+          {{"message", outcome.describe(hook_spec) + (ends_auto ? "; hook auto is now off" : "")}});
     } else {
       reply.refuse(outcome.describe(hook_spec));
     }

@@ -127,10 +127,11 @@ void HookTuner::conclude(const TrialRound& round) {
   if (!round.has_tried_any() && state_.phase == TuningState::kSettled) return;
 
   const std::string name = config::brief_yaml(candidates_[winner]);
-  const std::string detail = fmt::format(
+  std::string detail = fmt::format(
       "hook auto {} {}{}. A step takes {}", winner == choice_ ? "keeps" : "has chosen", name,
       round.has_tried_any() ? "" : " and tries nothing, since " + round.why_none_was_tried(),
       fmt::join(figures, ", "));
+  if (!state_.banned.empty()) detail += fmt::format(". Banned: {}", fmt::join(state_.banned, ", "));
   choice_ = winner;
   want(winner);
   state_.choice = candidates_[winner];
@@ -141,7 +142,7 @@ void HookTuner::conclude(const TrialRound& round) {
 void HookTuner::ban(size_t candidate, const std::string& reason) {
   if (candidate == TrialRound::kAllReduce || is_banned(candidate)) return;
   const std::string name = config::brief_yaml(candidates_[candidate]);
-  const std::string text = fmt::format("hook auto leaves {} for good: {}", name, reason);
+  const std::string text = fmt::format("hook auto has banned {}: {}", name, reason);
   state_.banned.push_back(name);
   if (candidate != choice_) {
     enter(state_.phase, state_.detail, text, /*is_warning=*/true);
@@ -156,11 +157,10 @@ void HookTuner::ban(size_t candidate, const std::string& reason) {
         /*is_warning=*/true);
 }
 
-void HookTuner::block(const HookSpec& hook, const std::string& reason) {
+void HookTuner::block(const std::string& reason) {
   if (state_.phase == TuningState::kBlocked) return;
   begin_round({});
-  const std::string text =
-      fmt::format("hook auto tries nothing, and the job's hook stays {}: {}", hook.name, reason);
+  const std::string text = "hook auto tries nothing: " + reason;
   enter(TuningState::kBlocked, text, has_said_blocked_ ? "" : text, !has_said_blocked_);
   has_said_blocked_ = true;
 }

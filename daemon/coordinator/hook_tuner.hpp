@@ -31,8 +31,7 @@ class HookTuner {
   void add_error(const HookSpec& hook, double error);
 
   /// Stops measuring and trying, because the job cannot switch hooks or cannot be measured.
-  /// `hook` is the one in force.
-  void block(const HookSpec& hook, const std::string& reason);
+  void block(const std::string& reason);
   void unblock();
 
   /// Gives up a round of trials, and begins it anew with the next steps.

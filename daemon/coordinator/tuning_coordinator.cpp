@@ -20,11 +20,17 @@ StepTimes times_of(const StepAligner::Step& step) {
 }
 
 TuningUpdate ended_by(const HookSpec& hook, TuningState state) {
+  const std::string argument =
+      state.requested.options.empty() ? "auto" : "'" + config::brief_yaml(state.requested) + "'";
   state.phase = TuningState::kOff;
   state.detail = fmt::format(
-      "hook auto is off, since hook {} was asked for; `ddpd switch-hook auto` turns it on again",
-      hook.name);
+      "hook auto is off, since hook {} was asked for; `ddpd switch-hook {}` turns it on again",
+      hook.name, argument);
   return {state, state.detail};
+}
+
+double max_error_of(const HookSpec& requested) {
+  return config::AutoHook::of(requested).max_error.value_or(HUGE_VAL);
 }
 
 }  // namespace
@@ -64,8 +70,12 @@ void TuningCoordinator::begin_tuning(const HookSpec& requested) {
   if (is_new || !switches_.is_automatic()) switches_.withdraw("a later switch has replaced it");
   if (is_new) {
     TuningState state = TuningState::initial(requested);
+    const std::optional<TuningState> earlier = tuner_ ? tuner_->state() : ended_;
+    if (earlier && max_error_of(requested) <= max_error_of(earlier->requested))
+      state.banned = earlier->banned;
     const HookSpec& incumbent = tuner_ ? tuner_->state().choice : switches_.hook;
-    if (std::ranges::count(config::AutoHook::of(requested).candidates(), incumbent) > 0)
+    if (std::ranges::count(config::AutoHook::of(requested).candidates(), incumbent) > 0 &&
+        std::ranges::count(state.banned, config::brief_yaml(incumbent)) == 0)
       state.choice = incumbent;
     if (!attempt_) switches_.hook = state.choice;
     if (attempt_) attempt_->refusal.clear();
@@ -86,7 +96,7 @@ void TuningCoordinator::end_tuning() {
 void TuningCoordinator::on_refusal(const std::string& reason, AttemptState& attempt,
                                    HookTuner& tuner) {
   attempt.refusal = reason;
-  tuner.block(switches_.hook, reason);
+  tuner.block(reason);
   if (switches_.hook == tuner.wanted()) return;
   publish();
   nodes_.broadcast(
@@ -118,9 +128,9 @@ void TuningCoordinator::on_steps(int node, const message::StepReport& report, Ti
   if (!use.obstacle.empty()) attempt.obstacles[node] = use.obstacle;
 
   if (!attempt.obstacles.empty()) {
-    tuner.block(hook, attempt.obstacles.begin()->second);
+    tuner.block(attempt.obstacles.begin()->second);
   } else if (attempt.world_size == 1) {
-    tuner.block(hook, "it has only one rank");
+    tuner.block("it has only one rank");
   } else if (attempt.refusal.empty()) {
     tuner.unblock();
   }

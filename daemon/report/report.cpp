@@ -78,7 +78,11 @@ std::vector<std::string> summary_of(const RunRecord& run, const Diagnosis& diagn
   if (!run.damage.empty())
     lines.push_back("Left out, since it cannot be read: " + join_truncated(run.damage) + ".");
   std::ranges::move(summarize(run, diagnosis), std::back_inserter(lines));
-  if (run.tuning) lines.push_back(printable(run.tuning->detail) + ".");
+  if (run.tuning && run.exit_code && run.tuning->is_comparing()) {
+    lines.emplace_back("The run ended while hook auto was still measuring.");
+  } else if (run.tuning) {
+    lines.push_back(printable(run.tuning->detail) + ".");
+  }
   return lines;
 }
 

@@ -45,6 +45,7 @@ struct TuningState {
   /// The state before anything is measured.
   static TuningState initial(const HookSpec& requested);
 
+  bool is_comparing() const { return phase == kMeasuring || phase == kTrying; }
   bool operator==(const TuningState&) const = default;
 };
 

@@ -59,6 +59,7 @@ TEST(AutoHook, SaysWhatIsWrongWithItsOptions) {
            {"allow: [allreduce]", "need not name allreduce"},
            {"allow: [auto]", "\"auto\" is unknown"},
            {"allow: [bf61]", "did you mean \"bf16\""},
+           {"allow: 'bf16, int8'", "must be a list, as in [bf16, int8]"},
            {"allow: [[bf16]]", "one of fp16, bf16, int8, powersgd"},
            {"allow: [{rank: 8}]", "needs a name"},
            {"allow: [{name: powersgd, rank: 0}]", "from 1 to 256"},
@@ -68,6 +69,8 @@ TEST(AutoHook, SaysWhatIsWrongWithItsOptions) {
     const auto parse = [&hook] { parse_hook(hook); };
     EXPECT_THAT(parse, testing::ThrowsMessage<UsageError>(testing::HasSubstr(words)));
   }
+  EXPECT_THAT([] { parse_hook("{allow: [int8]}"); },
+              testing::ThrowsMessage<UsageError>(testing::HasSubstr("needs name: auto")));
 }
 
 }  // namespace

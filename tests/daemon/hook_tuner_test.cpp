@@ -261,7 +261,7 @@ TEST(HookTuner, BansAHookWhoseErrorIsTooLargeInItsTrial) {
   job.run(50'000);
   EXPECT_EQ(job.settled_on(), "int8");
   EXPECT_LE(job.steps_under["powersgd"], 4);
-  EXPECT_THAT(job.log, HasSubstr("leaves powersgd for good: its compression error, 0.8, has"));
+  EXPECT_THAT(job.log, HasSubstr("has banned powersgd: its compression error, 0.8, has"));
 }
 
 TEST(HookTuner, LeavesItsChoiceWhenTheErrorGrows) {

@@ -164,6 +164,25 @@ TEST_F(TuningCoordinatorTest, DoesNotBanAHookForTheErrorOfAnotherOfItsName) {
   EXPECT_THAT(state.banned, testing::ElementsAre("powersgd"));
 }
 
+TEST_F(TuningCoordinatorTest, ABanHoldsUntilMaxErrorIsRaised) {
+  const std::string strict = "{name: auto, allow: [int8], max_error: 0.1}";
+  ask_for(strict);
+  settle();
+  say(0, message::StepReport{{}, message::HookUse{.hook = switches.hook.describe(), .error = 0.2}});
+  ask_for("int8");
+  vote(Ballot::kInForce);
+  EXPECT_THAT(state.detail, testing::HasSubstr("`ddpd switch-hook '" + strict + "'` turns it on"));
+
+  ask_for(strict);
+  EXPECT_EQ(state.choice.name, "allreduce");
+  settle();
+  EXPECT_THAT(state.detail, testing::EndsWith("Banned: int8"));
+  ask_for("{name: auto, allow: [bf16, int8], max_error: 0.1}");
+  EXPECT_THAT(state.banned, testing::ElementsAre("int8"));
+  ask_for("{name: auto, allow: [int8], max_error: 0.3}");
+  EXPECT_THAT(state.banned, testing::IsEmpty());
+}
+
 TEST_F(TuningCoordinatorTest, SaysOnceThatTheWorkersRefuse) {
   for (int attempt = 1; attempt <= 2; ++attempt) {
     for (int i = 0; i < 5; ++i) {
@@ -174,7 +193,7 @@ TEST_F(TuningCoordinatorTest, SaysOnceThatTheWorkersRefuse) {
     fail_attempt();
     start_attempt();
   }
-  EXPECT_THAT(warnings, testing::ElementsAre(testing::HasSubstr("stays allreduce: it objects")));
+  EXPECT_THAT(warnings, testing::ElementsAre(testing::HasSubstr("tries nothing: it objects")));
 }
 
 TEST_F(TuningCoordinatorTest, ProposesNothingWhileAnyNodeHasAnObstacle) {

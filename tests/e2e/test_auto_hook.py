@@ -77,7 +77,7 @@ def test_on_one_host_it_tries_nothing_and_gives_way_to_a_users_switch(start):
     assert "in force already" in run.client("switch-hook", json.dumps(LOSSY)).stdout
     assert switches(run) == []
 
-    run.client("switch-hook", "bf16")
+    assert "hook auto is now off" in run.client("switch-hook", "bf16").stdout
     wait_for(lambda: "hook auto is off, since hook bf16" in run.stderr, "the end of tuning")
     wait_for_training(run, "bf16")
     seen = len(run.events("auto_changed"))
@@ -88,6 +88,12 @@ def test_on_one_host_it_tries_nothing_and_gives_way_to_a_users_switch(start):
     assert run.metrics.hook_labels("hook") == {"allreduce", "bf16"}
     assert run.stderr.count("hook: allreduce\n") == 2
     assert "hook auto keeps allreduce" in ddpd("report", run.path).stdout
+
+
+def test_the_report_of_a_short_run_says_that_nothing_was_chosen(start):
+    run = start(["ddpd-trainer", "--steps", "3"], 2, hook="auto").wait()
+    assert "ended while hook auto was still measuring" in ddpd("report", run.path).stdout
+    assert run.metrics.hook_labels("hook") == {"allreduce"}
 
 
 def test_with_two_ranks_on_each_host_it_keeps_two_levels_over_the_process_group(start, slow_link):
