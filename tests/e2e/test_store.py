@@ -39,6 +39,17 @@ def test_a_script_may_init_its_process_group_again_and_so_may_the_next_script(st
     assert [run.log(rank).count("sum 2\n") for rank in (0, 1)] == [6, 6]
 
 
+def test_rank_0_does_not_wait_for_a_store_that_has_died(start):
+    run = start(script("meets_on_request.py"), workers=2)
+    run.wait_for_log("has met", [0, 1])
+    (host,) = filter(is_alive, named(run.descendants(), STORE_HOST))
+    host.kill()
+    wait_for(lambda: not is_alive(host), "the store's end")
+    (run.folder / "go").touch()
+    assert run.wait(1).report["root_cause"]["rank"] == 0
+    assert "the workers' store, rank-store, has died" in run.stderr
+
+
 def test_a_cpp_workers_store_is_new_for_each_attempt_and_ends_with_the_daemon(start):
     """The port is fixed, and rank 1 keeps its connection open after rank 0 has died."""
     endless = shell("trap '' TERM; exec ddpd-trainer --steps 100000000")

@@ -32,8 +32,8 @@ int local_rank() {
   return text != nullptr ? std::stoi(text) : 0;
 }
 
-// Forks the store host of protocol/store_host.hpp. Returns whether its store listens.
-bool fork_store_host(const std::string& address, c10d::TCPStoreOptions options) {
+// Forks the store host of protocol/store_host.hpp. Returns a socket to it, if its store listens.
+std::optional<int> fork_store_host(const std::string& address, c10d::TCPStoreOptions options) {
   std::array<int, 2> ends{};
   checked(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
   const pid_t child = checked(::fork(), "cannot start the store's process");
@@ -51,7 +51,8 @@ bool fork_store_host(const std::string& address, c10d::TCPStoreOptions options) 
   ::close(ends[1]);
   ::waitpid(child, nullptr, 0);
   char answer = 0;
-  return TEMP_FAILURE_RETRY(::read(ends[0], &answer, 1)) == 1;  // it stays open until we exit
+  if (TEMP_FAILURE_RETRY(::read(ends[0], &answer, 1)) != 1) return std::nullopt;
+  return ends[0];  // it stays open until we exit
 }
 
 StorePtr open_store(Environment& env, World world) {
@@ -60,10 +61,14 @@ StorePtr open_store(Environment& env, World world) {
   c10d::TCPStoreOptions options{.port = static_cast<uint16_t>(std::stoi(env["MASTER_PORT"])),
                                 .waitWorkers = false,
                                 .timeout = kBackendDefaultTimeout};
+  std::optional<int> host;
   if (world.rank == 0 && !launcher_hosts_it) {
     const bool is_under_ddpd = env.contains(variable::kHook);
-    options.isServer = !is_under_ddpd || !fork_store_host(env["MASTER_ADDR"], options);
+    if (is_under_ddpd) host = fork_store_host(env["MASTER_ADDR"], options);
+    options.isServer = !host;
   }
+  const std::unique_ptr<void, void (*)(void*)> watch(host ? ddpd_watch_store_host(*host) : nullptr,
+                                                     ddpd_unwatch_store_host);
   // Each attempt has its own prefix, since torchrun's store outlives an attempt.
   return c10::make_intrusive<c10d::PrefixStore>(
       "attempt-" + env["TORCHELASTIC_RESTART_COUNT"],

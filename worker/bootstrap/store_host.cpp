@@ -2,17 +2,20 @@
 
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdio>
 #include <filesystem>
 #include <thread>
 #include <vector>
 
 #include "common/signals.hpp"
+#include "common/unique_fd.hpp"
 #include "protocol/store_host.hpp"
 
 namespace ddpd {
@@ -48,8 +51,33 @@ std::vector<int> sockets_at(int port, bool listening) {
   return sockets;
 }
 
+void exit_on_hangup(int host, int cancel) {
+  std::array<pollfd, 2> ready{{{host, 0, 0}, {cancel, POLLIN, 0}}};
+  TEMP_FAILURE_RETRY(::poll(ready.data(), ready.size(), -1));
+  if ((ready[0].revents & POLLHUP) == 0) return;
+  ::dprintf(STDERR_FILENO, "ddpd: error: the process that hosts the workers' store, %s, has died\n",
+            kStoreHostName);
+  ::_exit(1);
+}
+
+struct StoreHostWatch {
+  explicit StoreHostWatch(int host) : thread(exit_on_hangup, host, cancel.get()) {}
+  ~StoreHostWatch() { ::eventfd_write(cancel.get(), 1); }
+
+  UniqueFd cancel{checked(::eventfd(0, EFD_CLOEXEC), "eventfd")};
+  std::jthread thread;
+};
+
 }  // namespace
 }  // namespace ddpd
+
+void* ddpd_watch_store_host(int host) try {
+  return new ddpd::StoreHostWatch(host);
+} catch (const std::exception&) {  // no descriptor or thread is free, and c10d will say so
+  return nullptr;
+}
+
+void ddpd_unwatch_store_host(void* watch) { delete static_cast<ddpd::StoreHostWatch*>(watch); }
 
 void ddpd_become_store_host(int owner) {
   ddpd::worker = ::getsid(0);

@@ -10,4 +10,10 @@ void ddpd_become_store_host(int owner);
 
 /// Call it once the store listens on `port`. It exits when the owner and all clients have gone.
 [[noreturn]] void ddpd_keep_store(int owner, int port);
+
+/// For the owner, while it connects to the store: ends this process with an error if the store host
+/// at the other end of `host` dies. c10d would go on trying to connect until its timeout. Pass the
+/// result to ddpd_unwatch_store_host().
+void* ddpd_watch_store_host(int host);
+void ddpd_unwatch_store_host(void* watch);
 }

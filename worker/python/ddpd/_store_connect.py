@@ -57,7 +57,8 @@ class _Stores:
             _wait_for_port(address, port)
         host = self._host if (port, rank, os.getpid()) == (self._port, 0, self._pid) else None
         if host and host.serve(address, given.get("use_libuv", True)):
-            store = TCPStore(address, port, size, is_master=False, timeout=given["timeout"])
+            with host.watched():
+                store = TCPStore(address, port, size, is_master=False, timeout=given["timeout"])
             # As under torchrun, torch then lets the script "host" a TCPStore on this port itself.
             os.environ.update({_AGENT_STORE: "True", _OWNER: str(self._pid)})
         else:

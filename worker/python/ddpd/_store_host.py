@@ -8,6 +8,7 @@ import gc
 import os
 import socket
 import warnings
+from collections.abc import Iterator
 from typing import NoReturn
 
 from ddpd._environment import LIBRARY_FOLDER
@@ -17,14 +18,15 @@ class StoreHost:
     """Make it during torch's import, so the fork inherits no GPU context and none of the data."""
 
     def __init__(self, port: int) -> None:
-        library = ctypes.CDLL(os.path.join(LIBRARY_FOLDER, "libddpd_placement.so"))
+        self._library = ctypes.CDLL(os.path.join(LIBRARY_FOLDER, "libddpd_placement.so"))
+        self._library.ddpd_watch_store_host.restype = ctypes.c_void_p
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._is_serving: bool | None = None
         with theirs, warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # about fork() with BLAS's threads
             child = os.fork()
             if child == 0:
-                _host(library, theirs, port)
+                _host(self._library, theirs, port)
         with contextlib.suppress(ChildProcessError):  # the script ignores SIGCHLD
             os.waitpid(child, 0)
 
@@ -37,6 +39,15 @@ class StoreHost:
                 self._socket.send(bytes([use_libuv]) + address.encode())
                 self._is_serving = bool(self._socket.recv(1))
         return self._is_serving
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """Ends this process with an error if the store host dies meanwhile."""
+        watch = self._library.ddpd_watch_store_host(self._socket.fileno())
+        try:
+            yield
+        finally:
+            self._library.ddpd_unwatch_store_host(ctypes.c_void_p(watch))
 
 
 def _host(library: ctypes.CDLL, owner: socket.socket, port: int) -> NoReturn:
