@@ -127,11 +127,10 @@ void HookTuner::conclude(const TrialRound& round) {
   if (!round.has_tried_any() && state_.phase == TuningState::kSettled) return;
 
   const std::string name = config::brief_yaml(candidates_[winner]);
-  std::string detail = fmt::format(
-      "hook auto {} {}{}. A step takes {}", winner == choice_ ? "keeps" : "has chosen", name,
+  const std::string detail = fmt::format(
+      "hook auto {} {}{}. A step takes {}{}", winner == choice_ ? "keeps" : "has chosen", name,
       round.has_tried_any() ? "" : " and tries nothing, since " + round.why_none_was_tried(),
-      fmt::join(figures, ", "));
-  if (!state_.banned.empty()) detail += fmt::format(". Banned: {}", fmt::join(state_.banned, ", "));
+      fmt::join(figures, ", "), state_.describe_bans());
   choice_ = winner;
   want(winner);
   state_.choice = candidates_[winner];

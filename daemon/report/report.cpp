@@ -79,7 +79,8 @@ std::vector<std::string> summary_of(const RunRecord& run, const Diagnosis& diagn
     lines.push_back("Left out, since it cannot be read: " + join_truncated(run.damage) + ".");
   std::ranges::move(summarize(run, diagnosis), std::back_inserter(lines));
   if (run.tuning && run.exit_code && run.tuning->is_comparing()) {
-    lines.emplace_back("The run ended while hook auto was still measuring.");
+    lines.push_back("The run ended while hook auto was still measuring" +
+                    printable(run.tuning->describe_bans()) + ".");
   } else if (run.tuning) {
     lines.push_back(printable(run.tuning->detail) + ".");
   }

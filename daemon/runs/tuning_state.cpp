@@ -1,5 +1,7 @@
 #include "daemon/runs/tuning_state.hpp"
 
+#include <fmt/ranges.h>
+
 #include "common/usage_error.hpp"
 #include "config/auto_hook.hpp"
 #include "config/hook_reader.hpp"
@@ -19,6 +21,10 @@ TuningState TuningState::initial(const HookSpec& requested) {
   return {.requested = requested,
           .choice = config::AutoHook::first_hook(),
           .detail = "hook auto is measuring the first steps"};
+}
+
+std::string TuningState::describe_bans() const {
+  return banned.empty() ? "" : fmt::format(". Banned: {}", fmt::join(banned, ", "));
 }
 
 Json as_json(const TuningState& state) {

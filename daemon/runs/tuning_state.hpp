@@ -46,6 +46,9 @@ struct TuningState {
   static TuningState initial(const HookSpec& requested);
 
   bool is_comparing() const { return phase == kMeasuring || phase == kTrying; }
+  /// ". Banned: int8, powersgd", to end a sentence with; empty if no hook is banned.
+  std::string describe_bans() const;
+
   bool operator==(const TuningState&) const = default;
 };
 

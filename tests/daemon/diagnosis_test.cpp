@@ -166,5 +166,10 @@ TEST(Comparison, RecommendsALossyHookOnlyBeyondTheNoise) {
   EXPECT_THAT(advice(0.3), HasSubstr("noop, which sends nothing, was slower"));
 }
 
+TEST(Report, NamesTheBansOfARunThatEndedBeforeHookAutoHadChosen) {
+  const RunRecord run{.exit_code = 0, .tuning = TuningState{.banned = {"int8"}}};
+  EXPECT_THAT(text_report(run), testing::HasSubstr("was still measuring. Banned: int8."));
+}
+
 }  // namespace
 }  // namespace ddpd
