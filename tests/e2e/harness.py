@@ -45,6 +45,12 @@ def wait_for(condition, what, timeout=60):
     return result
 
 
+def wait_all(nodes, code=0):
+    assert nodes
+    for node in nodes:
+        node.wait(code)
+
+
 def some(items):
     """Returns `items` as a list, which must not be empty, so that a loop checks something."""
     found = list(items)

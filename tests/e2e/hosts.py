@@ -11,6 +11,8 @@ from harness import DEADLINE, is_alive, named, require, user_environment, wait_f
 
 ADDRESSES = {"login": "10.9.0.254", "gpu01": "10.9.0.1", "gpu02": "10.9.0.2"}
 
+QUICK = {"lost_after": "2s", "timeout": "60s"}  # a rendezvous that soon notices a lost node
+
 
 class Host:
     """A host in its own namespaces. `local` is a folder that other hosts do not share.
