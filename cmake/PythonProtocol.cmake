@@ -73,11 +73,13 @@ They are plain classes because an enum.IntEnum is slower to define, at every wor
 
 ]])
 add_number(region.hpp kLabelBytes)
+add_number(keep_memory.hpp kVerdictBytes)
 add_enum(region.hpp Milestone)
 add_enum(progress.hpp Source)
 add_enum(progress.hpp Activity)
 add_enum(script_status.hpp ScriptState)
 add_enum(script_status.hpp Request)
+add_enum(script_status.hpp Handover)
 add_enum(metric_families.hpp Family)
 add_enum(step_event.hpp StepEvent)
 add_enum(step_event.hpp BucketTiming)

@@ -136,6 +136,18 @@ HookSpec read_hook_spec(const Field& root) {
   return hook_spec;
 }
 
+void read_nodes(const Field& field, JobSpec& job) {
+  const std::vector<std::string> ends = split(field.node().text, ':');
+  const auto is_number = [](const std::string& end) { return parse_integer(end).has_value(); };
+  if (!field.is(Kind::kScalar) || ends.size() > 2 || !std::ranges::all_of(ends, is_number))
+    field.expected("a whole number, or a range such as 2:4");
+  const auto fewest = static_cast<int>(field.with_text(ends.front()).integer(1, kMaxNodes));
+  const auto most = static_cast<int>(field.with_text(ends.back()).integer(1, kMaxNodes));
+  if (fewest > most) field.expected("MIN:MAX, with the smaller number first");
+  job.nodes = most;
+  if (fewest < most) job.min_nodes = fewest;
+}
+
 void read_shape(const Field& root, const JobDefaults& defaults, JobSpec& job) {
   if (const auto workers = root["workers_per_node"]) {
     job.workers_per_node = read_workers(*workers, [&](const char* name) {
@@ -144,11 +156,7 @@ void read_shape(const Field& root, const JobDefaults& defaults, JobSpec& job) {
     });
     job.counts_workers = parse_integer(workers->node().text).has_value();
   }
-  if (const auto nodes = root["nodes"]) {
-    if (nodes->node().text.find(':') != std::string::npos)
-      nodes->expected("one number, since ddpd runs no elastic jobs");
-    job.nodes = static_cast<int>(nodes->integer(1, kMaxNodes));
-  }
+  if (const auto nodes = root["nodes"]) read_nodes(*nodes, job);
   if (const auto rendezvous = root["rendezvous"])
     job.rendezvous = read_rendezvous(*rendezvous, job.nodes);
   if (const auto role = root["role"]) job.role = as_utf8(read_name(*role));
@@ -222,6 +230,7 @@ JobSpec read_job(const NodePtr& document, const JobDefaults& defaults) {
                    "hook",
                    "script_hook",
                    "restart",
+                   "keep",
                    "stop_grace",
                    "stop_signals",
                    "stall",
@@ -241,6 +250,7 @@ JobSpec read_job(const NodePtr& document, const JobDefaults& defaults) {
   if (const auto backend = root["backend"]) job.backend = backend->choice({"auto", "gloo", "nccl"});
   job.hook_spec = read_hook_spec(root);
   if (const auto restart = root["restart"]) job.restart = read_restart(*restart, job.command);
+  if (const auto keep = root["keep"]) job.keep = read_keep(*keep);
   if (const auto grace = root["stop_grace"]) job.stop_grace = grace->duration();
   if (const auto signals = root["stop_signals"]) job.stop_signals = read_stop_signals(*signals);
   if (const auto stall = root["stall"]) job.stall = read_stall(*stall);
@@ -272,7 +282,7 @@ std::vector<std::string> warnings_about(const JobSpec& job, const NodePtr& docum
     for (const auto& [name, value] : env->entries())
       warn(value, unexpanded_in_variable(name, value, known));
   }
-  warn_of_unexpanded_paths(root, {"workdir", "runs_dir", "metrics.discovery_dir"}, warnings);
+  warn_of_unexpanded_paths(root, {"workdir", "runs_dir", "metrics.discovery_dir", "keep.dir", "rendezvous.secret_file"}, warnings);
   return warnings;
 }
 

@@ -38,7 +38,15 @@ struct RendezvousSpec {
   std::string local_address;
   Duration timeout = std::chrono::minutes(10);
   Duration lost_after = std::chrono::seconds(30);
+  Duration last_call = std::chrono::seconds(30);
+  std::filesystem::path secret_file;  // empty for the default one, which the nodes need not share
   bool standalone = false;
+};
+
+/// Where and how often a script that calls ddpd.keep() saves checkpoints.
+struct KeepSpec {
+  std::filesystem::path dir;                                 // empty for none
+  std::optional<Duration> every = std::chrono::minutes(10);  // none for never
 };
 
 /// An unset duration means never.
@@ -103,6 +111,11 @@ struct LogsSpec {
   }
 };
 
+/// "4", or for an elastic job "2:4".
+inline std::string describe_node_range(std::optional<int> min_nodes, int nodes) {
+  return (min_nodes ? std::to_string(*min_nodes) + ":" : "") + std::to_string(nodes);
+}
+
 /// A job, validated and with every default filled in. docs/configuration.md explains the keys.
 struct JobSpec {
   std::string name;
@@ -112,7 +125,8 @@ struct JobSpec {
   Environment env;
   int workers_per_node = 1;
   bool counts_workers = false;  // the file gives a number, which SLURM's tasks must then match
-  std::optional<int> nodes;
+  std::optional<int> nodes;      // the most, in an elastic job
+  std::optional<int> min_nodes;  // only in an elastic job, and then less than `nodes`
   RendezvousSpec rendezvous;
   std::string role = "default";
   std::string numa_binding = "none";
@@ -120,6 +134,7 @@ struct JobSpec {
   std::string backend = "auto";
   HookSpec hook_spec;
   RestartSpec restart;
+  KeepSpec keep;
   Duration stop_grace = std::chrono::seconds(30);
   std::set<int> stop_signals;
   StallSpec stall;

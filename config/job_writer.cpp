@@ -74,6 +74,9 @@ void put_rendezvous(YAML::Emitter& out, const RendezvousSpec& rendezvous) {
   if (!rendezvous.local_address.empty()) put(out, "local_address", rendezvous.local_address);
   out << "timeout" << format_duration(rendezvous.timeout) << "lost_after"
       << format_duration(rendezvous.lost_after);
+  if (rendezvous.last_call != RendezvousSpec().last_call)
+    out << "last_call" << format_duration(rendezvous.last_call);
+  if (!rendezvous.secret_file.empty()) put(out, "secret_file", rendezvous.secret_file);
   out << "standalone" << rendezvous.standalone << YAML::EndMap;
 }
 
@@ -140,7 +143,11 @@ std::string to_yaml(const JobSpec& job) {
   for (const auto& [name, value] : job.env) put(out, name, value);
   out << YAML::EndMap;
   out << "workers_per_node" << job.workers_per_node;
-  if (job.nodes) out << "nodes" << *job.nodes;
+  if (job.nodes && job.min_nodes) {
+    put(out, "nodes", describe_node_range(job.min_nodes, *job.nodes));
+  } else if (job.nodes) {
+    out << "nodes" << *job.nodes;
+  }
   put_rendezvous(out, job.rendezvous);
   put(out, "role", job.role);
   out << "numa_binding" << job.numa_binding << "virtual_local_rank" << job.virtual_local_rank;
@@ -151,6 +158,10 @@ std::string to_yaml(const JobSpec& job) {
   out << "restart" << YAML::BeginMap << "max" << job.restart.max;
   out << "backoff" << format_duration(job.restart.backoff) << "standby" << job.restart.standby
       << YAML::EndMap;
+  if (!job.keep.dir.empty()) {
+    put(out << "keep" << YAML::BeginMap, "dir", job.keep.dir);
+    out << "every" << format_duration_or_never(job.keep.every) << YAML::EndMap;
+  }
   out << "stop_grace" << format_duration(job.stop_grace);
   out << "stop_signals" << YAML::Flow << YAML::BeginSeq;
   for (const int signal : job.stop_signals) out << signal_name(signal);

@@ -112,7 +112,7 @@ RestartSpec read_restart(const Field& field, const std::vector<std::string>& com
 
 RendezvousSpec read_rendezvous(const Field& field, std::optional<int> nodes) {
   field.allow_keys(
-      {"endpoint", "node_rank", "id", "local_address", "timeout", "lost_after", "standalone"});
+      {"endpoint", "node_rank", "id", "local_address", "timeout", "lost_after", "last_call", "secret_file", "standalone"});
   RendezvousSpec rendezvous;
   if (const auto endpoint = field["endpoint"]) read_endpoint(*endpoint, rendezvous);
   if (const auto rank = field["node_rank"]) {
@@ -127,12 +127,25 @@ RendezvousSpec read_rendezvous(const Field& field, std::optional<int> nodes) {
     rendezvous.timeout = at_least(*timeout, std::chrono::seconds(1));
   if (const auto lost = field["lost_after"])
     rendezvous.lost_after = at_least(*lost, std::chrono::seconds(1));
+  if (const auto last_call = field["last_call"]) rendezvous.last_call = last_call->duration();
+  if (const auto file = field["secret_file"]) rendezvous.secret_file = file->path();
   if (const auto standalone = field["standalone"]) {
     rendezvous.standalone = standalone->boolean();
     if (rendezvous.standalone && nodes > 1)
       standalone->fail(fmt::format("means one node, but the job has {}", nodes.value_or(0)));
   }
   return rendezvous;
+}
+
+KeepSpec read_keep(const Field& field) {
+  field.allow_keys({"dir", "every"});
+  KeepSpec keep;
+  if (const auto folder = field["dir"]) keep.dir = folder->path();
+  if (const auto every = field["every"]) {
+    keep.every = duration_or_never(*every);
+    if (keep.dir.empty()) every->fail("needs keep.dir, the folder for the checkpoints");
+  }
+  return keep;
 }
 
 StallSpec read_stall(const Field& field) {

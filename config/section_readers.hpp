@@ -8,6 +8,7 @@ namespace ddpd::config {
 
 RestartSpec read_restart(const Field& field, const std::vector<std::string>& command);
 RendezvousSpec read_rendezvous(const Field& field, std::optional<int> nodes);
+KeepSpec read_keep(const Field& field);
 StallSpec read_stall(const Field& field);
 GuardSpec read_guard(const Field& field);
 ConsoleSpec read_console(const Field& field);

@@ -17,7 +17,7 @@ namespace ddpd::config {
 namespace {
 
 constexpr auto kFlags = std::to_array<TorchrunFlag>({
-    {"nnodes"},
+    {"nnodes", "nodes"},
     {"nproc-per-node", "workers_per_node"},
     {"rdzv-backend"},
     {"rdzv-endpoint"},
@@ -151,7 +151,6 @@ class FlagTranslator {
     }
     if (const auto is_virtual = (*this)["virtual-local-rank"])
       put("virtual_local_rank", is_virtual->with_text("true"));
-    if (const auto nodes = (*this)["nnodes"]) put("nodes", fixed_count(*nodes));
     if (const auto standalone = (*this)["standalone"]) {
       put("rendezvous.standalone", standalone->with_text("true"));
       warn_ignored({"rdzv-endpoint", "master-addr", "master-port"}, "--standalone");
@@ -208,12 +207,6 @@ class FlagTranslator {
       method->choice({"spawn", "fork", "forkserver"});
   }
 
-  // Turns "2:2" into "2". A real range is passed on to the job reader, which rejects it.
-  static Field fixed_count(const Field& nodes) {
-    const std::vector<std::string> ends = split(nodes.verbatim(), ':');
-    return ends.size() == 2 && ends[0] == ends[1] ? nodes.with_text(ends[0]) : nodes;
-  }
-
   void translate_endpoint() {
     const auto backend = (*this)["rdzv-backend"];
     const bool is_static = !backend || backend->verbatim() == "static";
@@ -234,7 +227,7 @@ class FlagTranslator {
       put("rendezvous.endpoint",
           port->with_text(fmt::format("{}:{}", text, port->integer(0, 65535))));
     } else if (host) {
-      const bool is_alone = !nodes || fixed_count(*nodes).verbatim() == "1";
+      const bool is_alone = !nodes || split(nodes->verbatim(), ':').back() == "1";
       put("rendezvous.endpoint", host->with_text(is_alone ? text : text + ":29500"));
     }
   }
@@ -255,8 +248,9 @@ class FlagTranslator {
     if (const auto is_host = take(remaining, "is_host"); is_host && is_true(*is_host))
       put("rendezvous.node_rank", is_host->with_text("0"));
     if (const auto type = take(remaining, "store_type")) type->choice({"tcp"});
-    // These two apply only to elastic jobs.
-    for (const char* name : {"last_call_timeout", "close_timeout"}) take(remaining, name);
+    if (const auto last_call = take(remaining, "last_call_timeout"))
+      put("rendezvous.last_call", *last_call);
+    take(remaining, "close_timeout");  // node 0 closes the rendezvous at once
     for (const auto& [name, value] : remaining)
       warnings_.push_back(fmt::format("{}: {} has no effect, as under torchrun; {}",
                                       settings.node().place.source->name, in_quotes(name),

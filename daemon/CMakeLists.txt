@@ -33,15 +33,15 @@ ddpd_add_folder(supervise USES common SOURCES
 ddpd_add_folder(coordinator USES analysis placement supervise SOURCES
   attempt_monitor.cpp codec.cpp condition_watch.cpp coordinator.cpp coordinator_client.cpp
   hook_switch.cpp hook_tuner.cpp live_analysis.cpp mismatch.cpp node_table.cpp rank_status.cpp
-  stall_detector.cpp stall_search.cpp stall_text.cpp step_window.cpp switch_coordinator.cpp
-  trial_round.cpp tuning_coordinator.cpp wait_graph.cpp)
+  rendezvous_round.cpp stall_detector.cpp stall_search.cpp stall_text.cpp step_window.cpp
+  switch_coordinator.cpp trial_round.cpp tuning_coordinator.cpp wait_graph.cpp)
 ddpd_add_folder(resolve USES placement process runs SOURCES
-  earlier_tuning.cpp requirements.cpp resolved_job.cpp worker_launch.cpp)
-ddpd_add_folder(rendezvous USES coordinator resolve SOURCES
-  coordinator_host.cpp rendezvous_client.cpp store_proxy.cpp)
+  earlier_tuning.cpp requirements.cpp resolved_job.cpp secret.cpp worker_launch.cpp)
+ddpd_add_folder(rendezvous USES coordinator resolve LIBRARIES OpenSSL::Crypto SOURCES
+  channels.cpp coordinator_host.cpp rendezvous_client.cpp signer.cpp store_proxy.cpp)
 ddpd_add_folder(job USES rendezvous report SOURCES
   attach_monitor.cpp attempt.cpp hook_controller.cpp hook_use_reader.cpp job.cpp job_finalizer.cpp
-  job_log.cpp job_queries.cpp progress_poller.cpp run_writer.cpp signal_relay.cpp
+  job_log.cpp job_queries.cpp kept_state.cpp progress_poller.cpp run_writer.cpp signal_relay.cpp
   verdict_recorder.cpp)
 ddpd_add_folder(http USES export loop placement SOURCES
   http_server.cpp)

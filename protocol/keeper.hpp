@@ -27,9 +27,10 @@ inline constexpr int kLockFd = 5;     // only held open
 // Passed on to the worker, and above those that shell scripts redirect.
 inline constexpr int kRegionFd = 100;
 inline constexpr int kControlBlockFd = 101;
-inline constexpr int kReleaseFd = 102;  // a standby goes on when it has read a byte
+inline constexpr int kReleaseFd = 102;  // gives a standby its changed variables, and then a +
 inline constexpr int kStoreFd = 103;    // the socket on which the store proxy hosts the store
-inline constexpr int kHighestFd = kStoreFd;
+inline constexpr int kKeepFd = 104;     // the memory in which ddpd.keep() outlives an attempt
+inline constexpr int kHighestFd = kKeepFd;
 
 struct Launch {
   std::string program;

@@ -8,7 +8,7 @@
 #include "protocol/peer_error.hpp"
 
 // The part of a region in which a worker describes its script: where it is, why it has failed, and
-// what the guard has seen.
+// what the guard and ddpd.keep() have to report.
 namespace ddpd::region {
 
 enum class ScriptState : uint8_t {
@@ -30,11 +30,20 @@ struct RequestCounter {
   std::atomic<uint32_t> answered;
 };
 
+/// How far a worker is with handing over what ddpd.keep() was given. Only the daemon sets kWanted.
+enum class Handover : uint8_t {
+  kNone,
+  kOffered,  // it has state to hand over
+  kWanted,
+  kStarted,
+  kDone,
+};
+
 inline constexpr size_t kLineBytes = 256;  // these two include the closing NUL
 inline constexpr size_t kStacksBytes = 64 << 10;
 
-/// The guard's reports, as lines of JSON in a ring buffer. `written` counts only complete lines.
-struct GuardRing {
+/// The reports of the guard and of ddpd.keep(), as lines of JSON in a ring buffer. `written` counts only complete lines.
+struct ReportRing {
   std::atomic<uint64_t> written;
   std::array<char, 512 << 10> bytes;
 };
@@ -53,7 +62,8 @@ struct ScriptStatus {
   RequestCounter stacks_request;
   std::array<char, kStacksBytes> stacks;  // with a form feed after each thread's
 
-  GuardRing guard;
+  std::atomic<Handover> handover;
+  ReportRing reports;
 };
 
 }  // namespace ddpd::region

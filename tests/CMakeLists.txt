@@ -24,14 +24,14 @@ set_target_properties(fake_nvml PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURR
 add_dependencies(config_test fake_nvml)
 target_compile_definitions(config_test PRIVATE FAKE_NVML="$<TARGET_FILE:fake_nvml>")
 ddpd_add_test(daemon_test
-  SOURCES daemon/diagnosis_test.cpp daemon/episode_tracker_test.cpp daemon/guard_judge_test.cpp
-          daemon/job_parts_test.cpp daemon/line_splitter_test.cpp
+  SOURCES daemon/channels_test.cpp daemon/diagnosis_test.cpp daemon/episode_tracker_test.cpp
+          daemon/guard_judge_test.cpp daemon/job_parts_test.cpp daemon/line_splitter_test.cpp
           daemon/numa_test.cpp daemon/relay_test.cpp daemon/write_queue_test.cpp
   LIBRARIES ddpd_job)
 ddpd_add_test(coordinator_test
   SOURCES daemon/coordinator_test.cpp daemon/hook_switch_test.cpp daemon/hook_tuner_test.cpp
           daemon/mismatch_test.cpp daemon/stall_test.cpp daemon/tuning_coordinator_test.cpp
-          daemon/wait_graph_test.cpp
+          daemon/elastic_test.cpp daemon/wait_graph_test.cpp
           daemon/supervisor_test.cpp daemon/simulation/cluster.cpp daemon/simulation/node.cpp
           daemon/simulation/simulation_test.cpp
   LIBRARIES ddpd_coordinator)

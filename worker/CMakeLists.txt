@@ -42,7 +42,13 @@ set(python_files
   ddpd/_native_loader.py ddpd/_patching.py ddpd/_pipeline.py ddpd/_protocol.py ddpd/_python_hook.py
   ddpd/_rank.py ddpd/_readback.py ddpd/_recorder.py ddpd/_reduce_scatter.py ddpd/_remedies.py
   ddpd/_rendezvous.py ddpd/_replica_check.py ddpd/_sparse_sum.py ddpd/_stacks.py ddpd/_steps.py
-  ddpd/_store_connect.py ddpd/_store_host.py ddpd/_threads.py ddpd/_wait_timing.py ddpd/py.typed)
+  ddpd/_store_connect.py ddpd/_store_host.py ddpd/_threads.py ddpd/_wait_timing.py ddpd/py.typed
+  ddpd/_keep/__init__.py ddpd/_keep/checkpoint_folder.py ddpd/_keep/checkpoints.py
+  ddpd/_keep/exchange.py ddpd/_keep/handover.py ddpd/_keep/loaders.py ddpd/_keep/loops.py
+  ddpd/_keep/memory.py ddpd/_keep/notes.py ddpd/_keep/objects.py ddpd/_keep/random_state.py
+  ddpd/_keep/replicas.py ddpd/_keep/resumption.py ddpd/_keep/saver.py ddpd/_keep/session.py
+  ddpd/_keep/shards.py ddpd/_keep/signals.py ddpd/_keep/snapshot.py ddpd/_keep/sources.py
+  ddpd/_keep/state.py ddpd/_keep/tensors.py ddpd/_keep/timeline.py ddpd/_keep/updates.py)
 foreach(file IN LISTS python_files)
   string(REGEX REPLACE "^ddpd/" "python/ddpd/" place ${file})
   add_custom_command(OUTPUT ${DDPD_PRIVATE_DIR}/${place} DEPENDS python/${file} VERBATIM

@@ -28,9 +28,13 @@ struct Protected : c10d::Reducer {
   using Reducer::buckets_;
   using Reducer::div_factor_;
   using Reducer::find_unused_parameters_;
+  using Reducer::has_rebuilt_bucket_;
   using Reducer::initialize_bucket_views;
   using Reducer::local_used_map_;
+  using Reducer::params_;
   using Reducer::process_group_;
+  using Reducer::rebuilt_param_indices_;
+  using Reducer::rebuilt_params_;
   using Reducer::static_graph_;
 };
 
@@ -65,6 +69,28 @@ void reallocate_buckets(c10d::Reducer& reducer) {
     bucket.bucket_views_in.clear();
     (reducer.*&Protected::initialize_bucket_views)(bucket);  // also moves gradients that are views
   }
+}
+
+std::vector<int64_t> rebuild_order(const c10d::Reducer& reducer) {
+  if (!(reducer.*&Protected::has_rebuilt_bucket_)) return reducer.*&Protected::rebuilt_param_indices_;
+  std::vector<int64_t> order;
+  for (const auto& bucket : reducer.*&Protected::buckets_)
+    order.insert(order.end(), bucket.variable_indices.begin(), bucket.variable_indices.end());
+  return order;
+}
+
+bool set_rebuild_order(c10d::Reducer& reducer, const std::vector<int64_t>& order) {
+  if (rebuild_order(reducer) == order) return true;
+  const std::vector<at::Tensor>& parameters = reducer.*&Protected::params_;
+  if (!reducer.should_rebuild_buckets() || reducer.*&Protected::static_graph_ ||
+      order.size() != parameters.size())
+    return false;
+  std::vector<at::Tensor> ordered;
+  ordered.reserve(order.size());
+  for (const int64_t index : order) ordered.push_back(parameters.at(index));
+  reducer.*&Protected::rebuilt_params_ = std::move(ordered);
+  reducer.*&Protected::rebuilt_param_indices_ = order;
+  return true;
 }
 
 std::unique_ptr<c10d::CommHookInterface>& hook_slot_of(c10d::Reducer& reducer) {

@@ -21,6 +21,15 @@ std::vector<size_t> unused_in_bucket(const c10d::Reducer& reducer, size_t bucket
 /// cannot change a gradient. Call it between steps.
 void reallocate_buckets(c10d::Reducer& reducer);
 
+/// The parameters' indices in the order from which the buckets were rebuilt, or are about to be. It
+/// is empty before the first backward pass, and if they are never rebuilt.
+std::vector<int64_t> rebuild_order(const c10d::Reducer& reducer);
+
+/// Has the next forward pass rebuild the buckets in that order, and not only the one after it. A
+/// ring allreduce rounds a value differently at another place in its bucket. Returns false if the
+/// reducer cannot do so.
+bool set_rebuild_order(c10d::Reducer& reducer, const std::vector<int64_t>& order);
+
 /// Returns the reducer's only slot for a hook. register_comm_hook() fills it, and c10d never
 /// empties it.
 std::unique_ptr<c10d::CommHookInterface>& hook_slot_of(c10d::Reducer& reducer);

@@ -9,6 +9,7 @@
 #include "config/auto_hook.hpp"
 #include "config/daemon_reader.hpp"
 #include "daemon/cli/commands.hpp"
+#include "daemon/resolve/secret.hpp"
 #include "daemon/service/jobs_folder.hpp"
 #include "protocol/hook_catalog.hpp"
 
@@ -61,10 +62,18 @@ std::string describe_ranks(const JobSpec& job, const NodePlacement& placement) {
 std::string describe_nodes(const JobSpec& job, const NodePlacement& placement) {
   if (placement.nodes == 1) return "1";
   return fmt::format(
-      "{}, of which this is {}; they meet at {} as {}; timeout={} lost_after={}", placement.nodes,
+      "{}, of which this is {}; they meet at {} as {}; timeout={} lost_after={}{}", describe_node_range(placement.min_nodes, placement.nodes),
       placement.node ? fmt::format("node {}", *placement.node) : "whichever the rendezvous says",
       Address{placement.host, placement.ports.front()}.text(), in_quotes(placement.id),
-      format_duration(job.rendezvous.timeout), format_duration(job.rendezvous.lost_after));
+      format_duration(job.rendezvous.timeout), format_duration(job.rendezvous.lost_after),
+      placement.is_elastic() ? " last_call=" + format_duration(job.rendezvous.last_call) : "");
+}
+
+std::string describe_secret(const RendezvousSpec& rendezvous) {
+  const bool is_there = !load_secret(rendezvous, /*may_create=*/false).empty();
+  return fmt::format("{}{}; {}", secret_file_of(rendezvous).string(), is_there ? "" : " (none yet)",
+                     rendezvous.secret_file.empty() ? "used if all nodes have the same"
+                                                    : "all nodes must have the same");
 }
 
 std::string describe_master(const JobSpec& job, const NodePlacement& placement) {
@@ -131,6 +140,10 @@ int check_job(JobSpec job) {
       {"metrics:", describe_metrics(job.metrics)},
       {"runs_dir:", job.runs_dir},
   };
+  if (placement.nodes > 1) rows.push_back({"secret:", describe_secret(job.rendezvous)});
+  if (!job.keep.dir.empty())
+    rows.push_back({"keep:", fmt::format("dir={} every={}", job.keep.dir.string(),
+                                         format_duration_or_never(job.keep.every))});
   if (job.logs.max_bytes || job.logs.max_files)
     rows.push_back({"logs:", describe_logs(job.logs.rotation())});
   if (job.role != JobSpec().role) rows.push_back({"role:", job.role});

@@ -69,7 +69,7 @@ class RunCommand {
   }
 
   Duration stop(int signal) {
-    job_.request_stop(signal, /*workers_signalled=*/true);
+    job_.on_stop_signal(signal);
     return as_read_.stop_grace;
   }
 

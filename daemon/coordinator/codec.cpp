@@ -64,7 +64,7 @@ DDPD_FIELDS(Stall, kind, culprits, blamed, is_in_ddp, is_in_step, counts, waited
 DDPD_FIELDS(StallEvent, kind, stall)
 DDPD_FIELDS(GradientPath, uses_shared_memory, uses_network, sends_dense)
 DDPD_FIELDS(TuningUpdate, state, text, is_warning)
-DDPD_FIELDS(RankAssignment, node, nodes, first_rank, world_size, first_role_rank, role_size, counts)
+DDPD_FIELDS(RankAssignment, node, group_rank, nodes, first_rank, world_size, first_role_rank, role_size, counts)
 DDPD_FIELDS(AttemptEndpoints, master_host, master_port, server_host, server_port)
 
 namespace message {
@@ -90,9 +90,9 @@ void from_json(const Wire& in, RankSteps& one) {
   }
 }
 
-DDPD_FIELDS(RunProgress, id, attempts, elapsed, steps)
 // With defaults, so that the Hello of another protocol version is understood.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Hello, protocol, job_id, nodes, max_restarts,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RunProgress, id, attempts, elapsed, steps, free_restarts, resizes, world_size, next_node, is_authenticated)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Hello, protocol, job_id, nodes, min_nodes, max_restarts,
                                                 lost_after, script_hook, configured_hook,
                                                 active_hook, daemon, host, address, role, workers,
                                                 node, rank, error, age, run, tuning)
@@ -113,10 +113,11 @@ DDPD_FIELDS(Vote, generation, kind, objection)
 DDPD_FIELDS(HookCommitted, generation, hook, is_automatic)
 DDPD_FIELDS(Rejection, reason, is_other_job)
 DDPD_FIELDS(StartAttempt, run, hook, ranks, endpoints, standby_endpoints)
-DDPD_FIELDS(AbortAttempt, age)
+DDPD_FIELDS(Welcome, note)
+DDPD_FIELDS(AbortAttempt, age, newcomers)
 DDPD_FIELDS(Proposal, generation, hook, is_automatic)
 DDPD_FIELDS(Decision, proposal, kind, reason, waited_for)
-DDPD_FIELDS(Restart, cause, delay, hook)
+DDPD_FIELDS(Restart, cause, delay, hook, is_free)
 DDPD_FIELDS(JobEnd, exit_code, stop_signal, cause, error)
 
 // Reads `fields` as the variant's alternative number `kind`.
@@ -162,10 +163,13 @@ Envelope<Body> decode(std::string_view text) {
   return {inbox, wire.at(1), body_from<Body>(wire.at(2), wire.at(3))};
 }
 
-GuardReport decode_guard_report(std::string_view line) {
+WorkerReport decode_worker_report(std::string_view line) {
   Wire wire = parse_untrusted(line);
   clamp_floats(wire);
-  return wire;
+  const std::string event = wire.value("event", "");
+  if (event == Resume::kEvent) return resume_from(wire);
+  if (event == SavedCheckpoint::kEvent) return saved_checkpoint_from(wire);
+  return wire.get<GuardReport>();
 }
 
 template std::string encode(const Envelope<ToCoordinator>&);

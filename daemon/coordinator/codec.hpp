@@ -13,7 +13,9 @@ std::string encode(const Envelope<Body>& envelope);
 template <typename Body>
 Envelope<Body> decode(std::string_view text);
 
+using WorkerReport = std::variant<GuardReport, Resume, SavedCheckpoint>;
+
 /// Reads a line that a worker has written. Throws std::exception.
-GuardReport decode_guard_report(std::string_view line);
+WorkerReport decode_worker_report(std::string_view line);
 
 }  // namespace ddpd::message

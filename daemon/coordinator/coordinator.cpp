@@ -16,38 +16,48 @@ Coordinator::Coordinator(const JobSpec& job, const NodePlacement& placement,
       placement_(placement),
       env_(env),
       own_hello_(hello),
-      nodes_(placement.nodes, placement.node_names, std::bind_front(&Env::send, &env)),
+      nodes_(placement, std::bind_front(&Env::send, &env)),
       backoff_(job.restart.backoff),
-      run_{run_id},
+      run_{.id = run_id, .is_authenticated = hello.run.is_authenticated},
       run_started_at_(env.now()),
-      check_heartbeats_at_(placement.nodes > 1 ? env.now() : Time::max()) {
-  nodes_.add(inbox, hello, env.now());
+      check_heartbeats_at_(placement.nodes > 1 ? env.now() : Time::max()),
+      round_(job.rendezvous, env.now(), /*is_first=*/true) {
+  own_hello_.is_signed = true;
+  nodes_.add(inbox, own_hello_, env.now());
   tuning_.continue_from(hello);
-  begin_rendezvous({});
 }
 
 void Coordinator::receive(const message::Envelope<message::ToCoordinator>& envelope) {
   const auto& [inbox, sequence, body] = envelope;
   const auto* hello = std::get_if<message::Hello>(&body);
   const auto* leave = std::get_if<message::Leave>(&body);
-  if (!nodes_.by_inbox.contains(inbox)) {
+  Node* node = nodes_.find(inbox);
+  if (node == nullptr) {
     if (leave != nullptr && inbox == rejected_inbox_) rejected_inbox_.clear();
     if (phase_ == Phase::kEnded || leave != nullptr) return;
     if (hello != nullptr) return admit(inbox, *hello);
     return nodes_.send(inbox, message::Eviction{});
   }
-  Node& node = nodes_.by_inbox[inbox];
-  node.heard_at = env_.now();
+  node->heard_at = env_.now();
   if (leave != nullptr) {
     remove_node(inbox, leave->reason);
-  } else if (sequence != 0 && sequence != ++node.received) {
+  } else if (sequence != 0 && sequence != ++node->received) {
     remove_node(inbox, "a message from it was lost");
   } else if (hello != nullptr || std::holds_alternative<message::Heartbeat>(body)) {
     nodes_.send(inbox, message::Heartbeat{});
+  } else if (phase_ != Phase::kEnded && nodes_.waiting.contains(inbox)) {
+    handle_waiting(inbox, body);
   } else if (phase_ != Phase::kEnded) {
     relay(inbox, body);
-    handle(node, body);
+    handle(*node, body);
   }
+}
+
+void Coordinator::handle_waiting(const std::string& inbox, const message::ToCoordinator& body) {
+  if (const auto* stop = std::get_if<message::Stop>(&body)) on_stop(*stop);
+  if (const auto* request = std::get_if<message::SwitchRequest>(&body))
+    nodes_.send(inbox, message::Decision{.proposal = {UINT32_MAX, request->hook},
+                                         .reason = "this node is waiting to join; ask another"});
 }
 
 void Coordinator::relay(const std::string& inbox, const message::ToCoordinator& body) {
@@ -79,20 +89,16 @@ void Coordinator::admit(const std::string& inbox, const message::Hello& hello) {
   own_hello_.active_hook = tuning_.requested();
   std::string reason = disagreement(hello, own_hello_);
   if (reason.empty()) {
-    const auto earlier = std::ranges::find_if(nodes_.by_inbox, [&hello](const auto& entry) {
-      return entry.second.hello.daemon == hello.daemon && entry.second.hello.node != 0;
-    });
-    if (earlier != nodes_.by_inbox.end())
-      remove_node(earlier->first, "it had lost contact with node 0");
+    const auto is_same_daemon = [&hello](const Node& node) {
+      return node.hello.daemon == hello.daemon && node.hello.node != 0;
+    };
+    for (const std::string& earlier : nodes_.inboxes_of(is_same_daemon))
+      remove_node(earlier, "it had lost contact with node 0");
     if (phase_ == Phase::kEnded) return;
-    if (why_no_room(hello, Time::min()).empty()) {
-      nodes_.add(inbox, hello, env_.now());
-      run_started_at_ = std::min(run_started_at_, env_.now() - hello.run.elapsed);
-      return nodes_.send(inbox, message::Welcome{});
-    }
+    if (nodes_.why_no_room(hello, Time::min()).empty()) return welcome(inbox, hello);
     // The node in its place may be a dead daemon that it replaces. Only a live one rejects it.
     const Duration period = heartbeat_period(job_.rendezvous);
-    if (hello.age > 4 * period) reason = why_no_room(hello, env_.now() - (3 * period));
+    if (hello.age > 4 * period) reason = nodes_.why_no_room(hello, env_.now() - (3 * period));
     if (reason.empty()) return nodes_.send(inbox, message::Heartbeat{});
   }
   const bool is_other_job = hello.job_id != own_hello_.job_id;
@@ -105,13 +111,43 @@ void Coordinator::admit(const std::string& inbox, const message::Hello& hello) {
   }
 }
 
-std::string Coordinator::why_no_room(const message::Hello& hello, Time heard_since) const {
-  if (const std::string* host = nodes_.host_of(hello.node, heard_since))
-    return printable(
-        fmt::format("both {} and {} have node rank {}", *host, hello.host, hello.node.value_or(0)));
-  if (!nodes_.is_complete(heard_since)) return "";
-  return fmt::format("{} is one too many: the job has its {} nodes", printable(hello.host),
-                     placement_.nodes);
+void Coordinator::welcome(const std::string& inbox, const message::Hello& hello) {
+  nodes_.add(inbox, hello, env_.now());
+  run_started_at_ = std::min(run_started_at_, env_.now() - hello.run.elapsed);
+  std::string note;
+  if (std::ssize(nodes_.waiting) > nodes_.vacancies()) {
+    note = "the job has all its nodes, so this one waits as a spare until another is lost";
+  } else if (phase_ == Phase::kRunning && placement_.is_elastic()) {
+    note = "the job is running, and will take this node in within " +
+           format_duration(job_.rendezvous.last_call);
+  }
+  nodes_.send(inbox, message::Welcome{note});
+  if (!hello.is_signed || !hello.run.is_authenticated || run_.is_authenticated) return;
+
+  // This node insists on the secret, or has been in the job under an earlier node 0.
+  run_.is_authenticated = true;
+  for (const std::string& other :
+       nodes_.inboxes_of([](const Node& node) { return !node.hello.is_signed; })) {
+    nodes_.send(other, message::Rejection{message::kLacksSecret});
+    remove_node(other, "it does not have the job's secret");
+  }
+}
+
+// A job that has needed a node without the secret may need it again, so that is final.
+void Coordinator::decide_on_authentication() {
+  if (run_.is_authenticated || has_had_unsigned_node_) return;
+  const auto unsigned_nodes =
+      nodes_.inboxes_of([](const Node& node) { return !node.hello.is_signed; });
+  has_had_unsigned_node_ = !unsigned_nodes.empty();
+  if (!has_had_unsigned_node_) {
+    run_.is_authenticated = nodes_.by_inbox.size() > 1;
+    return;
+  }
+  env_.warn(fmt::format(
+      "the job is not authenticated, since {} has no secret in common with node 0. Anyone who can "
+      "reach the job's port can stop it, or make its workers run code. Copy node 0's "
+      "~/.config/ddpd/secret to the other nodes, or set rendezvous.secret_file",
+      nodes_.find(unsigned_nodes.front())->name()));
 }
 
 void Coordinator::on_stop(const message::Stop& stop) {
@@ -154,7 +190,7 @@ void Coordinator::schedule_abort(Time failed_at, bool lost_peer) {
 }
 
 void Coordinator::on_store_lost() {
-  if (phase_ == Phase::kRunning)
+  if (phase_ == Phase::kRunning && attempt_.nodes > 1)
     attempt_.failures.push_back({RootCause::of_lost_node(0, 0, own_hello_.host, run_.attempts - 1,
                                                          "the store's process has ended"),
                                  attempt_.started_at});
@@ -162,24 +198,24 @@ void Coordinator::on_store_lost() {
 }
 
 void Coordinator::remove_nodes(Time silent_since, const std::string& reason) {
-  std::vector<std::string> inboxes;
-  for (const auto& [inbox, node] : nodes_.by_inbox) {
-    if (node.hello.node != 0 && node.heard_at < silent_since) inboxes.push_back(inbox);
-  }
-  for (const std::string& inbox : inboxes) remove_node(inbox, reason);
+  const auto is_silent = [silent_since](const Node& node) {
+    return node.hello.node != 0 && node.heard_at < silent_since;
+  };
+  for (const std::string& inbox : nodes_.inboxes_of(is_silent)) remove_node(inbox, reason);
 }
 
 void Coordinator::remove_node(const std::string& inbox, const std::string& reason) {
-  const Node node = std::move(nodes_.by_inbox.extract(inbox).mapped());
+  const Node node = nodes_.remove(inbox);
   if (phase_ == Phase::kEnded) return;
   const std::string text = node.name() + " is lost: " + printable(reason);
-  if (phase_ == Phase::kRendezvous && !placement_.can_rejoin())
+  if (phase_ == Phase::kRendezvous && !nodes_.can_have_enough())
     return end_job({.exit_code = 1, .error = text});
   env_.warn(text);
   if (!node.is_in_attempt) return;
   --attempt_.working_nodes;
+  const bool has_slurms_ranks = node.hello.rank && node.ranks.nodes == placement_.nodes;
   attempt_.failures.push_back(
-      {RootCause::of_lost_node(node.ranks.node, node.hello.rank.value_or(node.ranks.first_rank),
+      {RootCause::of_lost_node(node.ranks.node, has_slurms_ranks ? *node.hello.rank : node.ranks.first_rank,
                                node.hello.host, run_.attempts - 1, reason),
        node.heard_at});
   schedule_abort(node.heard_at, /*lost_peer=*/false);
@@ -198,59 +234,56 @@ void Coordinator::check_heartbeats(Time now) {
   const RendezvousSpec& rendezvous = job_.rendezvous;
   const Duration suspended = suspension_in(now - check_heartbeats_at_, rendezvous);
   check_heartbeats_at_ = now + heartbeat_period(rendezvous);
-  give_up_at_ += suspended;
-  for (auto& [inbox, node] : nodes_.by_inbox)
-    node.heard_at = std::min(now, node.heard_at + suspended);
+  round_.postpone_timeout(suspended);
+  for (NodeTable::Nodes* nodes : {&nodes_.by_inbox, &nodes_.waiting}) {
+    for (auto& [inbox, node] : *nodes) node.heard_at = std::min(now, node.heard_at + suspended);
+  }
   remove_nodes(now - rendezvous.lost_after,
                "nothing was heard of it for " + format_duration(rendezvous.lost_after));
 }
 
-void Coordinator::begin_rendezvous(Duration delay) {
-  phase_ = Phase::kRendezvous;
-  start_at_ = env_.now() + delay;
-  remind_at_ = start_at_ + first_reminder(job_.rendezvous);
-  give_up_at_ = start_at_ + job_.rendezvous.timeout;
-}
-
 Time Coordinator::advance_rendezvous(Time now) {
-  const auto missing = [this] {
-    return nodes_.describe_missing() + (placement_.advice.empty() ? "" : ". " + placement_.advice);
-  };
-  const bool is_complete = nodes_.is_complete();
+  using Kind = RendezvousRound::Outcome::Kind;
+  nodes_.take_in_waiting_nodes();
+  const auto [kind, until, text] = round_.advance(nodes_, placement_.advice, now);
+  if (kind == Kind::kWait) {
+    if (!text.empty() && nodes_.has_enough()) env_.inform(text);
+    if (!text.empty() && !nodes_.has_enough()) env_.warn(text);
+    return until;
+  }
+  // Not before all nodes have come, or the late ones would wait for a job that has ended.
   const auto unable = std::ranges::find_if(
       nodes_.by_inbox, [](const auto& entry) { return !entry.second.hello.error.empty(); });
-  // Not before all nodes have come, or the late ones would wait for a job that has ended.
-  if (unable != nodes_.by_inbox.end() && (is_complete || now >= give_up_at_)) {
+  if (unable != nodes_.by_inbox.end()) {
     end_job({.exit_code = 2, .error = unable->second.name() + ": " + unable->second.hello.error});
-  } else if (is_complete) {
-    if (now < start_at_) return start_at_;
+  } else if (kind == Kind::kGiveUp) {
+    end_job({.exit_code = 1, .error = text});
+  } else {
     try {
       start_attempt();
     } catch (const std::system_error& error) {  // no port or descriptor is free
-      if (now >= give_up_at_) end_job({.exit_code = 1, .error = error.what()});
+      if (round_.has_timed_out(now)) end_job({.exit_code = 1, .error = error.what()});
       env_.warn(error.what());
       return now + std::chrono::seconds(1);
     }
-  } else if (now >= give_up_at_) {
-    end_job({.exit_code = 1,
-             .error = fmt::format("the nodes did not meet within {}; missing: {}",
-                                  format_duration(job_.rendezvous.timeout), missing())});
-  } else if (now >= remind_at_) {
-    remind_at_ = now + kRemindEvery;
-    const auto left = std::chrono::ceil<std::chrono::seconds>(give_up_at_ - now);
-    env_.warn(fmt::format("waiting up to {} more for {}", format_duration(left), missing()));
   }
-  return phase_ == Phase::kRendezvous ? std::min(give_up_at_, remind_at_) : Time::max();
+  return Time::max();
 }
 
 // If node 0 is the node that was replaced, the others know more of the run than it does.
 void Coordinator::merge_run_progress(const message::Hello& hello) {
-  if (!has_started_attempt_ && hello.run.attempts >= run_.attempts && !hello.run.id.empty()) {
-    run_.id = hello.run.id;
+  const message::RunProgress& theirs = hello.run;
+  if (!has_started_attempt_ && theirs.attempts >= run_.attempts && !theirs.id.empty()) {
+    run_.id = theirs.id;
+    run_.world_size = theirs.world_size;
     tuning_.continue_from(hello);
   }
-  run_.attempts = std::max(run_.attempts, hello.run.attempts);
-  run_.steps = std::max(run_.steps, hello.run.steps);
+  if (theirs.attempts >= run_.attempts && (!has_started_attempt_ || theirs.attempts > run_.attempts))
+    run_.free_restarts = std::max(run_.free_restarts, theirs.free_restarts);
+  run_.attempts = std::max(run_.attempts, theirs.attempts);
+  run_.steps = std::max(run_.steps, theirs.steps);
+  run_.resizes = std::max(run_.resizes, theirs.resizes);
+  run_.next_node = std::max(run_.next_node, theirs.next_node);
 }
 
 void Coordinator::start_attempt() {
@@ -259,23 +292,31 @@ void Coordinator::start_attempt() {
     if (node.hello.node != 0) peers.push_back(node.hello.address);
     merge_run_progress(node.hello);
   }
-  if (run_.attempts > job_.restart.max)
+  // What ends an elastic job is a failure with no restart left, and never the loss of a daemon.
+  if (placement_.is_elastic())
+    run_.free_restarts =
+        std::clamp(run_.free_restarts, run_.attempts - job_.restart.max, run_.attempts);
+  if (run_.restarts() > job_.restart.max)
     return end_job(
         {.exit_code = 1, .error = "the nodes have met again, but the job has no restart left"});
   run_.elapsed = env_.now() - run_started_at_;
   const AttemptEndpoints endpoints = env_.endpoints_of(run_.attempts, peers);
   const AttemptEndpoints standby_endpoints = env_.endpoints_of(run_.attempts + 1, peers);
-  nodes_.assign_ranks();
+  const int highest_number = nodes_.assign_ranks(placement_.is_elastic() ? run_.next_node : 0);
+  run_.next_node = std::max(run_.next_node, highest_number + 1);
+  const int world_size = nodes_.by_inbox.begin()->second.ranks.world_size;
+  if (run_.world_size != 0 && run_.world_size != world_size) ++run_.resizes;
+  decide_on_authentication();
   for (auto& [inbox, node] : nodes_.by_inbox) {
     node.is_in_attempt = true;
     nodes_.send(inbox, message::StartAttempt{run_, switches_.hook, node.ranks, endpoints,
                                              standby_endpoints});
   }
-  const int world_size = nodes_.by_inbox.begin()->second.ranks.world_size;
+  run_.world_size = world_size;
   monitor_ = std::make_unique<AttemptMonitor>(job_, nodes_, run_.attempts++, world_size);
   phase_ = Phase::kRunning;
   has_started_attempt_ = true;
-  attempt_ = {env_.now(), nodes_.by_inbox.size(), world_size};
+  attempt_ = {env_.now(), nodes_.by_inbox.size(), nodes_.by_inbox.size(), world_size};
   tuning_.on_attempt_started(world_size);
   switches_.set_running(true);
 }
@@ -300,7 +341,20 @@ Time Coordinator::advance_attempt(Time now) {
         "them: " +
         nodes_.names_of(&Node::is_in_attempt));
   }
-  return std::min({next, attempt_.abort_at, attempt_.warn_at});
+  return std::min({next, attempt_.abort_at, attempt_.warn_at, advance_resize(now)});
+}
+
+// Once a node is done or has failed, the attempt is about to end anyway.
+Time Coordinator::advance_resize(Time now) {
+  if (attempt_.abort_at != Time::max() || attempt_.working_nodes < attempt_.nodes)
+    return Time::max();
+  if (const Time due = resize_due_at(nodes_, job_.rendezvous); now < due) return due;
+  attempt_.is_stopping = attempt_.is_resizing = true;
+  switches_.stop_voting();
+  std::vector<std::string> names;
+  for (const auto& [inbox, node] : nodes_.waiting) names.push_back(node.name());
+  nodes_.broadcast(message::AbortAttempt{.newcomers = join_truncated(names)});
+  return Time::max();
 }
 
 void Coordinator::take_faults() {
@@ -319,11 +373,14 @@ void Coordinator::end_attempt() {
     return stop_signal_ != 0 && (report.lost_peer || report.cause.exit_code == 128 + stop_signal_ ||
                                  report.cause.kind == RootCause::Kind::kNodeLost);
   });
+  if (attempt_.is_resizing) std::erase_if(attempt_.failures, std::mem_fn(&FailureReport::lost_peer));
   if (attempt_.failures.empty()) {
-    // A stop that comes while a successful job is being cleaned up changes nothing.
-    if (stop_signal_ == 0 || std::ssize(attempt_.succeeded) == attempt_.world_size)
-      return end_job({});
-    return end_job({128 + stop_signal_, stop_signal_});
+    // A stop or a resize that comes while a successful job is being cleaned up changes nothing.
+    if (std::ssize(attempt_.succeeded) == attempt_.world_size) return end_job({});
+    if (stop_signal_ != 0) return end_job({128 + stop_signal_, stop_signal_});
+    if (!attempt_.is_resizing) return end_job({});
+    tuning_.on_attempt_failed(/*blames_switch=*/false);
+    return restart(std::nullopt, Duration(), /*is_free=*/true);
   }
   // A finding is judged late, and precedes a crash that it may have caused, as in an assertion.
   FailureReport& first = *std::ranges::min_element(attempt_.failures, {}, [](const auto& report) {
@@ -333,19 +390,26 @@ void Coordinator::end_attempt() {
   if (first.lost_peer) first.cause.left_early = attempt_.succeeded;
   if (first.lost_peer) first.cause.is_certain = false;
   monitor_->correct(first.cause);
-  if (stop_signal_ != 0 || !can_restart_ || run_.attempts > job_.restart.max ||
-      (!placement_.can_rejoin() && !nodes_.is_complete()))
+  const bool is_free = placement_.is_elastic() && first.cause.kind == RootCause::Kind::kNodeLost;
+  if (stop_signal_ != 0 || !can_restart_ || !nodes_.can_have_enough() ||
+      (!is_free && run_.restarts() > job_.restart.max))
     return end_job({.exit_code = std::max(first.cause.exit_code, 1), .cause = first.cause});
 
   tuning_.on_attempt_failed(first.blames_switch);
-  const Duration delay = backoff_.after(first.failed_at - attempt_.started_at);
-  begin_rendezvous(delay);
-  nodes_.broadcast(message::Restart{first.cause, delay, switches_.hook});
+  restart(first.cause, backoff_.after(first.failed_at - attempt_.started_at), is_free);
+}
+
+void Coordinator::restart(const std::optional<RootCause>& cause, Duration delay, bool is_free) {
+  if (is_free) ++run_.free_restarts;
+  phase_ = Phase::kRendezvous;
+  round_ = RendezvousRound(job_.rendezvous, env_.now() + delay, /*is_first=*/false);
+  nodes_.broadcast(message::Restart{cause, delay, switches_.hook, is_free});
 }
 
 void Coordinator::end_job(const message::JobEnd& end) {
   phase_ = Phase::kEnded;
   nodes_.broadcast(end);
+  for (const auto& [inbox, node] : nodes_.waiting) nodes_.send(inbox, end);
 }
 
 }  // namespace ddpd

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "daemon/coordinator/attempt_monitor.hpp"
+#include "daemon/coordinator/rendezvous_round.hpp"
 #include "daemon/coordinator/timing.hpp"
 #include "daemon/coordinator/tuning_coordinator.hpp"
 
@@ -18,6 +19,7 @@ class Coordinator {
     virtual Time now() = 0;
     virtual void send(const message::Envelope<message::ToNode>& envelope) = 0;
     virtual void warn(const std::string& text) = 0;
+    virtual void inform(const std::string& text) = 0;
     /// Reserves the ports of an attempt, for other nodes with these addresses. Throws
     /// std::system_error.
     virtual AttemptEndpoints endpoints_of(int attempt, const std::vector<std::string>& peers) = 0;
@@ -39,8 +41,11 @@ class Coordinator {
 
   /// Whether the job has ended, and all other nodes have left.
   bool is_finished() const {
-    return phase_ == Phase::kEnded && nodes_.by_inbox.size() <= 1 && rejected_inbox_.empty();
+    return phase_ == Phase::kEnded && nodes_.by_inbox.size() <= 1 && nodes_.waiting.empty() && rejected_inbox_.empty();
   }
+
+  /// Whether it must be given only signed messages from now on.
+  bool is_authenticated() const { return run_.is_authenticated; }
 
  private:
   using Node = NodeTable::Node;
@@ -55,33 +60,38 @@ class Coordinator {
 
   struct AttemptState {
     Time started_at;
+    size_t nodes = 0;
     size_t working_nodes = 0;
     int world_size = 0;
     std::vector<FailureReport> failures;
     std::vector<int> succeeded;  // ranks
     bool is_stopping = false;
+    bool is_resizing = false;  // it is being stopped for newcomers, and not for a failure
     Time failed_at = Time::max();
     Time abort_at = Time::max();
     Time warn_at = Time::max();  // of nodes that still run after another has finished
   };
 
   void admit(const std::string& inbox, const message::Hello& hello);
-  std::string why_no_room(const message::Hello& hello, Time heard_since) const;
+  void welcome(const std::string& inbox, const message::Hello& hello);
+  void decide_on_authentication();
   void merge_run_progress(const message::Hello& hello);
   void remove_node(const std::string& inbox, const std::string& reason);
   void remove_nodes(Time silent_since, const std::string& reason);
   void relay(const std::string& inbox, const message::ToCoordinator& body);
   void handle(Node& node, const message::ToCoordinator& body);
+  void handle_waiting(const std::string& inbox, const message::ToCoordinator& body);
   void on_stop(const message::Stop& stop);
   void on_done(Node& node, const message::AttemptDone& done);
   void schedule_abort(Time failed_at, bool lost_peer);
   void check_heartbeats(Time now);
-  void begin_rendezvous(Duration delay);
   Time advance_rendezvous(Time now);
   Time advance_attempt(Time now);
+  Time advance_resize(Time now);
   void take_faults();
   void start_attempt();
   void end_attempt();
+  void restart(const std::optional<RootCause>& cause, Duration delay, bool is_free);
   void end_job(const message::JobEnd& end);
 
   const JobSpec& job_;
@@ -102,12 +112,9 @@ class Coordinator {
   bool can_restart_ = true;
   int stop_signal_ = 0;
   std::string rejected_inbox_;  // of a node whose Hello has ended the job, until it leaves
+  bool has_had_unsigned_node_ = false;
   Time check_heartbeats_at_;
-
-  // Of the rendezvous.
-  Time start_at_;
-  Time remind_at_;
-  Time give_up_at_;
+  RendezvousRound round_;
 };
 
 }  // namespace ddpd

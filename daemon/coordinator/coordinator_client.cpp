@@ -14,7 +14,7 @@ CoordinatorClient::CoordinatorClient(const JobSpec& job, const NodePlacement& pl
       placement_(placement),
       env_(env),
       supervisor_(job.workers_per_node, job.stop_grace + placement.stop_delay(), env, *this),
-      attempts_(attempts) {}
+      run_{.attempts = attempts, .is_authenticated = !job.rendezvous.secret_file.empty()} {}
 
 void CoordinatorClient::receive(const message::ToNode& message) {
   if (const auto* order = std::get_if<message::StartAttempt>(&message)) {
@@ -24,9 +24,7 @@ void CoordinatorClient::receive(const message::ToNode& message) {
   } else if (const auto* stop = std::get_if<message::Stop>(&message)) {
     supervisor_.request_stop(std::clamp(stop->signal, 1, SIGSYS));
   } else if (const auto* restart = std::get_if<message::Restart>(&message)) {
-    if (!supervisor_.is_idle()) return;
-    has_attempt_ = false;
-    env_.prepare_restart(restart->cause, restart->delay, restart->hook);
+    if (supervisor_.is_idle()) prepare_restart(*restart);
   } else if (const auto* end = std::get_if<message::JobEnd>(&message)) {
     env_.finish(*end);
   }
@@ -39,9 +37,17 @@ void CoordinatorClient::start_attempt(const message::StartAttempt& order) {
     return;
   }
   has_attempt_ = true;
-  attempts_ = order.run.attempts + 1;
-  supervisor_.start(order.run.attempts < job_.restart.max);
+  run_ = order.run;
+  ++run_.attempts;
+  run_.world_size = order.ranks.world_size;
+  supervisor_.start(can_restart());
   env_.launch(order);
+}
+
+void CoordinatorClient::prepare_restart(const message::Restart& restart) {
+  if (has_attempt_ && restart.is_free) ++run_.free_restarts;
+  has_attempt_ = false;
+  env_.prepare_restart(restart);
 }
 
 void CoordinatorClient::on_failure(const Failure& failure) {
@@ -58,7 +64,7 @@ void CoordinatorClient::on_attempt_over(const std::optional<Failure>& cause,
 }
 
 void CoordinatorClient::request_stop(const message::Stop& stop) {
-  supervisor_.request_stop(stop.signal);
+  supervisor_.request_stop(stop.signal, /*job_goes_on=*/is_leaving_);
   const bool is_sent = is_leaving_ ? env_.send(message::AttemptFailing{}) : env_.send(stop);
   if (supervisor_.is_idle() && (is_leaving_ || !is_sent)) continue_without_coordinator();
 }
@@ -79,10 +85,9 @@ void CoordinatorClient::continue_without_coordinator() {
   const std::string reason = std::exchange(disconnect_reason_, "");
   if (const int signal = supervisor_.stop_signal()) return env_.finish({128 + signal, signal});
   const std::string& host = placement_.host_of_node_0();
-  const RootCause cause = RootCause::of_lost_node(0, 0, host, attempts_ - 1, reason);
+  const RootCause cause = RootCause::of_lost_node(0, 0, host, attempts() - 1, reason);
   if (placement_.can_rejoin() && can_restart()) {
-    if (has_attempt_) env_.prepare_restart(cause, {}, env_.hook());
-    has_attempt_ = false;
+    if (has_attempt_) prepare_restart({cause, {}, env_.hook(), placement_.is_elastic()});
     env_.reconnect();
   } else if (has_attempt_) {
     env_.finish({.exit_code = 1, .cause = cause});

@@ -23,9 +23,8 @@ class CoordinatorClient final : private Supervisor::Listener {
     /// What the Coordinator is to know of an attempt that is over: the cause, the ranks and steps.
     virtual message::AttemptDone describe_attempt(const std::optional<Failure>& cause,
                                                   const std::vector<size_t>& succeeded) = 0;
-    /// Clears away a failed attempt. Another will follow.
-    virtual void prepare_restart(const RootCause& cause, Duration delay,
-                                 const HookSpec& next_hook) = 0;
+    /// Clears away an attempt. Another will follow.
+    virtual void prepare_restart(const message::Restart& restart) = 0;
     /// The last call.
     virtual void finish(const message::JobEnd& end) = 0;
   };
@@ -37,9 +36,11 @@ class CoordinatorClient final : private Supervisor::Listener {
   Supervisor& supervisor() { return supervisor_; }
   const Supervisor& supervisor() const { return supervisor_; }
   /// The attempts that have been started.
-  int attempts() const { return attempts_; }
+  int attempts() const { return run_.attempts; }
+  /// The run with those attempts, but with its time and steps as of the latest one's start.
+  const message::RunProgress& run() const { return run_; }
   bool is_leaving() const { return is_leaving_; }
-  bool can_restart() const { return can_restart_ && attempts_ <= job_.restart.max; }
+  bool can_restart() const { return can_restart_ && (placement_.is_elastic() || run_.restarts() <= job_.restart.max); }
 
   /// Ignores the messages that are not about attempts.
   void receive(const message::ToNode& message);
@@ -47,7 +48,7 @@ class CoordinatorClient final : private Supervisor::Listener {
 
   /// Stops the job on all nodes.
   void request_stop(const message::Stop& stop);
-  /// Stops only this node. The others wait for it to rejoin, if the job has a restart left.
+  /// Stops only this node, which the others treat as lost.
   void leave(int signal);
   /// Makes the current attempt the last.
   void forbid_restarts() { can_restart_ = false; }
@@ -57,13 +58,14 @@ class CoordinatorClient final : private Supervisor::Listener {
   void on_attempt_over(const std::optional<Failure>& cause,
                        const std::vector<size_t>& succeeded) override;
   void start_attempt(const message::StartAttempt& order);
+  void prepare_restart(const message::Restart& restart);
   void continue_without_coordinator();
 
   const JobSpec& job_;
   const NodePlacement& placement_;
   Env& env_;
   Supervisor supervisor_;
-  int attempts_;
+  message::RunProgress run_;
   bool has_attempt_ = false;  // until the Coordinator has said how it ended
   bool can_restart_ = true;
   bool is_leaving_ = false;

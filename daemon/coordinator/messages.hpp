@@ -15,7 +15,7 @@
 // number. Clocks differ between hosts, so a moment travels as an age: the time since it.
 namespace ddpd::message {
 
-inline constexpr int kProtocolVersion = 5;
+inline constexpr int kProtocolVersion = 6;
 
 /// How far a run has come. A node that rejoins continues from here.
 struct RunProgress {
@@ -23,6 +23,15 @@ struct RunProgress {
   int attempts = 0;
   Duration elapsed{};
   uint64_t steps = 0;
+
+  int free_restarts = 0;  // those for a node that joined or was lost, in an elastic job
+  int resizes = 0;
+  int world_size = 0;             // of the latest attempt
+  int next_node = 0;              // the number for an elastic job's next newcomer
+  bool is_authenticated = false;  // only signed messages count
+
+  /// How much of `restart.max` the job has used when the next attempt starts.
+  int restarts() const { return attempts - free_restarts; }
 };
 
 // From a node to the Coordinator.
@@ -33,6 +42,7 @@ struct Hello {
   int protocol = kProtocolVersion;
   std::string job_id;
   int nodes = 1;
+  std::optional<int> min_nodes;
   int max_restarts = 0;
   Duration lost_after{};
   std::string script_hook;
@@ -50,6 +60,8 @@ struct Hello {
   Duration age{};           // of the connection
   RunProgress run;
   std::optional<TuningState> tuning;
+
+  bool is_signed = false;  // with node 0's secret. Node 0 finds that out, so it does not travel
 };
 
 /// A node sends one each heartbeat_period(), and the Coordinator answers with one.
@@ -168,7 +180,13 @@ struct Rejection {
   bool is_other_job = false;
 };
 
-struct Welcome {};
+inline constexpr const char* kLacksSecret =
+    "the job is authenticated, and this node does not have its secret; copy node 0's "
+    "~/.config/ddpd/secret here, or the file that rendezvous.secret_file names";
+
+struct Welcome {
+  std::string note;  // why the node has to wait, if the job runs already
+};
 
 /// The Coordinator has given this node up as lost.
 struct Eviction {};
@@ -179,10 +197,13 @@ struct StartAttempt {
   RankAssignment ranks;
   AttemptEndpoints endpoints;
   AttemptEndpoints standby_endpoints;  // those of the next attempt
+
+  bool resizes_job() const { return run.world_size != 0 && run.world_size != ranks.world_size; }
 };
 
 struct AbortAttempt {
-  Duration age{};  // of the first failure
+  Duration age{};         // of the first failure
+  std::string newcomers;  // their names, if nothing has failed, and an elastic job takes them in
 };
 
 /// Asks a node for its workers' Vote on a live switch.
@@ -205,11 +226,12 @@ struct ShortestWaits {
   std::vector<std::array<uint64_t, 3>> steps;  // the step's number, and those two in nanoseconds
 };
 
-/// The attempt has failed, and a StartAttempt will follow.
+/// The attempt is over, and a StartAttempt will follow.
 struct Restart {
-  RootCause cause;
+  std::optional<RootCause> cause;  // none if it was stopped for newcomers
   Duration delay{};
   HookSpec hook;
+  bool is_free = false;  // it does not count towards `restart.max`
 };
 
 struct JobEnd {

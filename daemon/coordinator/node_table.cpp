@@ -20,82 +20,133 @@ std::string NodeTable::Node::name() const {
   return hello.node ? node_name(*hello.node, hello.host) : printable(hello.host);
 }
 
-NodeTable::NodeTable(int size, std::vector<std::string> hosts, Transport transport)
-    : size_(size), hosts_(std::move(hosts)), transport_(std::move(transport)) {
-  hosts_.resize(size);
+NodeTable::NodeTable(const NodePlacement& placement, Transport transport)
+    : placement_(placement), capacity_(placement.nodes), transport_(std::move(transport)) {
+  for (int number = 0; const std::string& host : placement.node_names) hosts_[number++] = host;
 }
 
 void NodeTable::add(const std::string& inbox, const message::Hello& hello, Time now) {
-  if (hello.node >= size_ || hello.node.value_or(0) < 0 || hello.rank.value_or(0) < 0 ||
-      hello.workers < 1 || hello.workers > kMaxWorkers)
+  constexpr int kMaxCount = INT32_MAX / 2;
+  const auto is_count = [](int count) { return count >= 0 && count < kMaxCount; };
+  const message::RunProgress& run = hello.run;
+  const int numbers = placement_.is_elastic() ? static_cast<int>(kMaxNodes) : placement_.nodes;
+  if (hello.node >= numbers || hello.workers < 1 || hello.workers > kMaxWorkers ||
+      !std::ranges::all_of(std::array{hello.node.value_or(0), hello.rank.value_or(0), run.attempts,
+                                      run.free_restarts, run.resizes, run.next_node},
+                           is_count))
     throw std::runtime_error("its numbers are out of range");
-  by_inbox[inbox] = {hello, now};
+  (placement_.is_elastic() && hello.node != 0 ? waiting : by_inbox)[inbox] = {hello, now, now};
+}
+
+NodeTable::Node NodeTable::remove(const std::string& inbox) {
+  if (!placement_.can_rejoin()) --capacity_;
+  return std::move((waiting.contains(inbox) ? waiting : by_inbox).extract(inbox).mapped());
+}
+
+void NodeTable::take_in_waiting_nodes() {
+  while (vacancies() > 0 && !waiting.empty()) {
+    by_inbox.insert(waiting.extract(std::ranges::min_element(
+        waiting, {}, [](const auto& entry) { return entry.second.admitted_at; })));
+  }
+}
+
+NodeTable::Node* NodeTable::find(const std::string& inbox) {
+  for (Nodes* nodes : {&by_inbox, &waiting}) {
+    if (const auto found = nodes->find(inbox); found != nodes->end()) return &found->second;
+  }
+  return nullptr;
+}
+
+std::vector<std::string> NodeTable::inboxes_of(
+    const std::function<bool(const Node&)>& matches) const {
+  std::vector<std::string> inboxes;
+  for (const Nodes* nodes : {&by_inbox, &waiting}) {
+    for (const auto& [inbox, node] : *nodes) {
+      if (matches(node)) inboxes.push_back(inbox);
+    }
+  }
+  return inboxes;
+}
+
+std::string NodeTable::why_no_room(const message::Hello& hello, Time heard_since) const {
+  size_t count = 0;
+  for (const Nodes* nodes : {&by_inbox, &waiting}) {
+    for (const auto& [inbox, node] : *nodes) {
+      if (node.heard_at < heard_since) continue;
+      if (hello.node && node.hello.node == hello.node)
+        return printable(fmt::format("both {} and {} have node rank {}", node.hello.host,
+                                     hello.host, *hello.node));
+      ++count;
+    }
+  }
+  const bool takes_spares = placement_.is_elastic() && placement_.can_rejoin();
+  if (count < (takes_spares ? kMaxNodes : capacity_)) return "";
+  return fmt::format("{} is one too many: the job has its {} nodes", printable(hello.host), count);
 }
 
 void NodeTable::send(const std::string& inbox, const message::ToNode& message) {
-  transport_({inbox, by_inbox.contains(inbox) ? ++by_inbox[inbox].sent : 0, message});
+  Node* node = find(inbox);
+  transport_({inbox, node != nullptr ? ++node->sent : 0, message});
 }
 
 void NodeTable::broadcast(const message::ToNode& message) {
   for (const auto& [inbox, node] : by_inbox) send(inbox, message);
 }
 
-const std::string* NodeTable::host_of(std::optional<int> number, Time heard_since) const {
-  for (const auto& [inbox, node] : by_inbox) {
-    if (number && node.hello.node == number && node.heard_at >= heard_since)
-      return &node.hello.host;
-  }
-  return nullptr;
-}
-
-bool NodeTable::is_complete(Time heard_since) const {
-  return size_ == std::ranges::count_if(by_inbox, [heard_since](const auto& entry) {
-           return entry.second.heard_at >= heard_since;
-         });
-}
-
-void NodeTable::assign_ranks() {
-  std::vector<Node*> ordered(size_);
+void NodeTable::assign_numbers(int first_number) {
+  std::set<std::optional<int>> taken;
+  for (const auto& [inbox, node] : waiting) taken.insert(node.hello.node);
   std::multimap<std::string, Node*> unnumbered;
   for (auto& [inbox, node] : by_inbox) {
-    if (node.hello.node) {
-      ordered[*node.hello.node] = &node;
-    } else {
-      unnumbered.emplace(node.hello.host, &node);
-    }
+    taken.insert(node.hello.node);
+    if (!node.hello.node) unnumbered.emplace(node.hello.host, &node);
   }
+  const auto wrapped = [](int number) { return number % static_cast<int>(kMaxNodes); };
+  for (int number = wrapped(first_number); const auto& [host, node] : unnumbered) {
+    while (!taken.insert(number).second) number = wrapped(number + 1);
+    node->hello.node = number;
+  }
+}
+
+int NodeTable::assign_ranks(int first_number) {
+  assign_numbers(first_number);
+  std::map<int, Node*> ordered;
+  for (auto& [inbox, node] : by_inbox) ordered[node.hello.node.value_or(0)] = &node;
   std::vector<int> counts;
   std::map<std::string, int> role_sizes;
   int world_size = 0;
-  for (int number = 0; number < size_; ++number) {
-    if (ordered[number] == nullptr)
-      ordered[number] = unnumbered.extract(unnumbered.begin()).mapped();
-    Node& node = *ordered[number];
-    int& role_size = role_sizes[node.hello.role];
-    node.hello.node = number;
-    node.ranks = {
-        .node = number, .nodes = size_, .first_rank = world_size, .first_role_rank = role_size};
-    hosts_[number] = node.hello.host;
-    world_size += counts.emplace_back(node.hello.workers);
+  for (const auto& [number, node] : ordered) {
+    int& role_size = role_sizes[node->hello.role];
+    node->ranks = {.node = number,
+                   .group_rank = static_cast<int>(counts.size()),
+                   .nodes = static_cast<int>(ordered.size()),
+                   .first_rank = world_size,
+                   .first_role_rank = role_size};
+    hosts_[number] = node->hello.host;
+    world_size += counts.emplace_back(node->hello.workers);
     role_size += counts.back();
   }
   const std::string abridged = compress_counts(counts);
-  for (Node* node : ordered) {
+  for (const auto& [number, node] : ordered) {
     node->ranks.world_size = world_size;
     node->ranks.role_size = role_sizes[node->hello.role];
     node->ranks.counts = abridged;
   }
+  return ordered.rbegin()->first;
 }
 
 std::string NodeTable::describe_missing() const {
   std::set<std::optional<int>> numbers;
   for (const auto& [inbox, node] : by_inbox) numbers.insert(node.hello.node);
-  if (numbers.contains(std::nullopt))
-    return fmt::format("{} of {} nodes; there are only {}", size_ - std::ssize(by_inbox), size_,
+  const int needed = placement_.fewest_nodes();
+  if (numbers.contains(std::nullopt) || placement_.is_elastic())
+    return fmt::format("{} of {}{} nodes; there are only {}", needed - std::ssize(by_inbox),
+                       placement_.is_elastic() ? "at least " : "", needed,
                        names_of([](const Node&) { return true; }));
   std::vector<std::string> names;
-  for (int number = 0; number < size_; ++number) {
-    if (!numbers.contains(number)) names.push_back(node_name(number, hosts_[number]));
+  for (int number = 0; number < needed; ++number) {
+    if (!numbers.contains(number))
+      names.push_back(node_name(number, hosts_.contains(number) ? hosts_.at(number) : ""));
   }
   return join_truncated(names);
 }
@@ -121,7 +172,9 @@ std::string disagreement(const message::Hello& theirs, const message::Hello& our
   if (theirs.job_id != ours.job_id)
     return both("job", in_quotes(theirs.job_id), in_quotes(ours.job_id));
   if (theirs.protocol != ours.protocol) return both("protocol", theirs.protocol, ours.protocol);
-  if (theirs.nodes != ours.nodes) return both("nodes", theirs.nodes, ours.nodes);
+  if (theirs.nodes != ours.nodes || theirs.min_nodes != ours.min_nodes)
+    return both("nodes", describe_node_range(theirs.min_nodes, theirs.nodes),
+                describe_node_range(ours.min_nodes, ours.nodes));
   if (theirs.max_restarts != ours.max_restarts)
     return both("restart.max", theirs.max_restarts, ours.max_restarts);
   if (std::chrono::abs(theirs.lost_after - ours.lost_after) > std::chrono::microseconds(1))

@@ -13,6 +13,7 @@ class NodeTable {
   struct Node {
     message::Hello hello;  // `node` is filled in by assign_ranks()
     Time heard_at;
+    Time admitted_at;
     uint64_t sent = 0;
     uint64_t received = 0;
     RankAssignment ranks;
@@ -22,36 +23,53 @@ class NodeTable {
     /// "node 1 (gpu007)"
     std::string name() const;
   };
+  using Nodes = std::map<std::string, Node>;  // by inbox
   using Transport = std::function<void(const message::Envelope<message::ToNode>&)>;
 
-  /// `hosts` are the nodes' names, if those are known beforehand.
-  NodeTable(int size, std::vector<std::string> hosts, Transport transport);
+  NodeTable(const NodePlacement& placement, Transport transport);
 
   /// Throws std::runtime_error if the numbers in `hello` are out of range.
   void add(const std::string& inbox, const message::Hello& hello, Time now);
+  Node remove(const std::string& inbox);
+  /// Moves waiting nodes into the job while it has room, the earliest first.
+  void take_in_waiting_nodes();
+
+  // These include the waiting nodes.
+  Node* find(const std::string& inbox);
+  std::vector<std::string> inboxes_of(const std::function<bool(const Node&)>& matches) const;
+  /// Why a node with this Hello cannot be added, counting those that were heard from since then.
+  std::string why_no_room(const message::Hello& hello, Time heard_since) const;
 
   /// The inbox need not be that of an admitted node.
   void send(const std::string& inbox, const message::ToNode& message);
+  /// Leaves out the waiting nodes.
   void broadcast(const message::ToNode& message);
 
-  /// The host of a node that has this number and was heard from since then, or null.
-  const std::string* host_of(std::optional<int> number, Time heard_since) const;
-  /// Whether the job has all its nodes, counting those that were heard from since then.
-  bool is_complete(Time heard_since = Time::min()) const;
+  /// How many more nodes the job could use.
+  int vacancies() const { return capacity_ - static_cast<int>(by_inbox.size()); }
+  bool has_enough() const { return std::ssize(by_inbox) >= placement_.fewest_nodes(); }
+  /// False once too many are lost that cannot come back.
+  bool can_have_enough() const { return capacity_ >= placement_.fewest_nodes(); }
 
-  /// Numbers the nodes that have no number, in the order of their host names, and assigns ranks.
-  void assign_ranks();
+  /// Numbers the nodes that have no number, from `first_number` on and in the order of their host
+  /// names. Then it assigns ranks in the order of the numbers. Returns the highest number.
+  int assign_ranks(int first_number);
 
   /// "node 1 (n2), node 3"; or the nodes that have come, while the others' numbers are unknown.
   std::string describe_missing() const;
   /// The names of those that match, shortened if they are many.
   std::string names_of(const std::function<bool(const Node&)>& matches) const;
 
-  std::map<std::string, Node> by_inbox;
+  Nodes by_inbox;
+  /// An elastic job's newcomers, until its next rendezvous, and spares for which it has no room.
+  Nodes waiting;
 
  private:
-  int size_;
-  std::vector<std::string> hosts_;  // by number
+  void assign_numbers(int first_number);
+
+  const NodePlacement& placement_;
+  int capacity_;                      // the most nodes, less those that are lost for good
+  std::map<int, std::string> hosts_;  // by number
   Transport transport_;
 };
 

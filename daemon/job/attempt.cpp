@@ -45,9 +45,10 @@ void add_evidence(Exit& exit, const WorkerFlags& flags, std::span<const std::str
 
 }  // namespace
 
-Attempt::Attempt(const JobContext& context, const AttemptPlan& plan, Listener listener)
+Attempt::Attempt(const JobContext& context, const AttemptPlan& plan, const SealedMemory& keep_memory, Listener listener)
     : context_(context),
       plan_(plan),
+      keep_memory_(keep_memory),
       listener_(std::move(listener)),
       proposer_(*static_cast<switching::ControlBlock*>(control_block_.data()),
                 context.job.spec.workers_per_node, plan.ranks.nodes > 1) {
@@ -58,6 +59,24 @@ Attempt::Attempt(const JobContext& context, const AttemptPlan& plan, Listener li
 
 void Attempt::stand_by() {
   for (size_t i = 0; i < size(); ++i) spawn(i, /*is_standby=*/true);
+}
+
+void Attempt::change_plan(const AttemptPlan& plan) {
+  if (plan == plan_) return;
+  const auto variables_of = [this](const AttemptPlan& one, const ProcessId& id) {
+    return launch_of(context_.job, context_.daemon.paths, one, id, {}, /*is_standby=*/true).environment;
+  };
+  const std::vector<ProcessId> ids = context_.job.processes(plan.ranks, plan.servers);
+  for (size_t i = 0; i < size(); ++i) {
+    Process& entry = processes_[i];
+    const std::vector<std::string> old = variables_of(plan_, entry.id);
+    for (const std::string& variable : variables_of(plan, ids[i])) {
+      if (std::ranges::count(old, variable) == 0) (entry.changed_variables += variable) += '\0';
+    }
+    entry.id = ids[i];
+    entry.region->set_world_size(plan.ranks.world_size);
+  }
+  plan_ = plan;
 }
 
 void Attempt::start() {
@@ -77,7 +96,9 @@ void Attempt::start(size_t process) {
                                      id.is_server ? 3 : spec.console.streams_shown(id.local),
                                      plan_.folder.logs(plan_.number) / (id.stem() + ".log"));
   try {
-    if (entry.has_lost_standby || (entry.release && ::write(entry.release.get(), "+", 1) != 1))
+    const std::string release = entry.changed_variables + "+";
+    if (entry.has_lost_standby ||
+        (entry.release && ::write(entry.release.get(), release.data(), release.size()) != std::ssize(release)))
       entry.managed.reset();
     entry.release.reset();
     if (!entry.managed) {
@@ -151,10 +172,12 @@ void Attempt::spawn(size_t process, bool is_standby) {
   std::map<int, int> descriptors{{STDOUT_FILENO, out.writing.get()},
                                  {STDERR_FILENO, err.writing.get()},
                                  {keeper::kRegionFd, entry.region->memory().fd()},
-                                 {keeper::kControlBlockFd, control_block_.fd()}};
+                                 {keeper::kControlBlockFd, control_block_.fd()},
+                                 {keeper::kKeepFd, keep_memory_.fd()}};
   const Environment shared_memory{
       {variable::kRegion, entry.region->memory().address(keeper::kRegionFd)},
-      {variable::kControlBlock, control_block_.address(keeper::kControlBlockFd)}};
+      {variable::kControlBlock, control_block_.address(keeper::kControlBlockFd)},
+      {variable::kKeepMemory, keep_memory_.address(keeper::kKeepFd)}};
   std::optional<StreamEnds> release;
   if (is_standby && !id.is_server)
     descriptors[keeper::kReleaseFd] = release.emplace(StreamEnds::pipe()).reading.get();

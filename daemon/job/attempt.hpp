@@ -31,13 +31,17 @@ class Attempt {
     std::function<void(size_t process, int signal)> on_unhandled;
   };
 
-  Attempt(const JobContext& context, const AttemptPlan& plan, Listener listener);
+  Attempt(const JobContext& context, const AttemptPlan& plan, const SealedMemory& keep_memory,
+          Listener listener);
 
   const AttemptPlan& plan() const { return plan_; }
 
   /// Starts the processes as standbys. Workers stop short of their script, and nothing is reported
   /// or measured until start().
   void stand_by();
+
+  /// Has standbys serve another plan, for which AttemptPlan::has_standbys_for() holds.
+  void change_plan(const AttemptPlan& plan);
 
   /// Releases the standbys, and starts the other processes from cold. Even one that cannot be
   /// started has its on_exit and on_gone, later.
@@ -98,6 +102,7 @@ class Attempt {
     std::unique_ptr<WorkerRegions> region;
     std::array<UniqueFd, 2> streams;
     UniqueFd release;
+    std::string changed_variables;  // since it was spawned: NAME=value, each followed by a NUL
   };
 
   void start(size_t process);
@@ -109,6 +114,7 @@ class Attempt {
 
   const JobContext& context_;
   AttemptPlan plan_;
+  const SealedMemory& keep_memory_;
   Listener listener_;
   SealedMemory control_block_{"ddpd-control", sizeof(switching::ControlBlock)};
   switching::Proposer proposer_;

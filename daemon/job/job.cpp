@@ -16,11 +16,12 @@ std::chrono::milliseconds signal_spread(const NodePlacement& placement) {
 // The order may have come over the network.
 void require_valid(const message::StartAttempt& order, const ResolvedJob& job) {
   const RankAssignment& ranks = order.ranks;
-  if (ranks.nodes != job.placement.nodes || ranks.node < 0 || ranks.node >= ranks.nodes ||
+  if (ranks.nodes > job.placement.nodes || ranks.nodes < job.placement.fewest_nodes() ||
+      ranks.group_rank < 0 || ranks.group_rank >= ranks.nodes || ranks.node < ranks.group_rank ||
       ranks.first_rank < 0 || ranks.first_role_rank > ranks.first_rank ||
       int64_t{ranks.first_rank} + job.spec.workers_per_node > ranks.world_size ||
       !RunFolder::is_id(order.run.id) || order.run.attempts < 0 ||
-      order.run.attempts > job.spec.restart.max || config::is_auto(order.hook) ||
+      order.run.free_restarts < 0 || order.run.restarts() > job.spec.restart.max || config::is_auto(order.hook) ||
       (order.hook.servers() > 0 && job.server.empty()))
     throw std::runtime_error("node 0 has ordered an attempt that this node cannot run");
 }
@@ -47,17 +48,13 @@ Job::Job(DaemonContext& daemon, ResolvedJob job, const Listener& listener)
                         .on_change = [this] { on_hook_changed(); }}),
       client_(spec(), job_.placement, job_.first_attempt, *this),
       rendezvous_(loop_, daemon, job_,
-                  {.fill_hello =
-                       [this](message::Hello& hello) {
-                         if (writer_.is_open()) hello.node = ranks().node;
-                         hello.active_hook = requested_hook();
-                         hello.tuning = hooks_.tuning();
-                         hello.run = {folder().id(), client_.attempts(),
-                                      from_seconds(writer_.elapsed()), steps()};
-                       },
+                  {.fill_hello = [this](message::Hello& hello) { fill_hello(hello); },
                    .on_message = [this](const message::ToNode& message) { on_message(message); },
                    .on_disconnected =
-                       [this](const std::string& reason) { client_.on_disconnected(reason); }}),
+                       [this](const std::string& reason) { client_.on_disconnected(reason); },
+                   .on_dropped = [this] {
+                     metrics_->update([](JobInfo& info) { info.dropped_messages = info.dropped_messages.value_or(0) + 1; });
+                   }}),
       standbys_(
           loop_, [this] { return is_standby_due(); },
           [this](const AttemptPlan& plan) -> std::unique_ptr<Attempt> {
@@ -84,6 +81,9 @@ void Job::start(const Address& metrics_address) {
     log().warn(
         "metrics.listen is loopback, so only this host can scrape the target in "
         "metrics.discovery_dir");
+  metrics_->update([this](JobInfo& info) {
+    if (job_.placement.nodes > 1) info.dropped_messages = 0;
+  });
   log_hook_warning(job_, hook());
   if (job_.tuning && hook() != config::AutoHook::first_hook())
     log().info("hook auto continues with its earlier choice, {}", config::brief_yaml(hook()));
@@ -96,6 +96,14 @@ void Job::request_stop(int signal, bool workers_signalled) {
   if (attempt_ && workers_signalled)
     attempt_->delay_stops(std::max(signal_spread(job_.placement), job_.placement.stop_delay()));
   client_.request_stop({signal, workers_signalled});
+}
+
+void Job::on_stop_signal(int signal) {
+  const NodePlacement& placement = job_.placement;
+  if (!placement.is_elastic() || !placement.can_rejoin() || rendezvous_.hosts_coordinator())
+    return request_stop(signal, /*workers_signalled=*/true);
+  log().info("this node leaves the job; `ddpd stop` would stop it on all nodes");
+  leave(signal);
 }
 
 void Job::leave(int signal) {
@@ -121,7 +129,7 @@ RunRecord Job::record() const {
   return {.name = spec().name,
           .hook = hook().name,
           .world_size = ranks().world_size,
-          .nodes = job_.placement.nodes,
+          .nodes = writer_.is_open() ? ranks().nodes : job_.placement.nodes,
           .attempts = client_.attempts(),
           .exit_code = state_ == State::kFinished ? std::optional(end_.exit_code) : std::nullopt,
           .stop_signal = end_.stop_signal,
@@ -138,7 +146,7 @@ std::string Job::describe() const {
   const int nodes = job_.placement.nodes;
   return fmt::format(
       "job {}: {} worker{}{}, hook {}", in_quotes(spec().name), workers, workers == 1 ? "" : "s",
-      nodes > 1 ? fmt::format(" on this node of {}", nodes) : "", requested_hook().name);
+      nodes > 1 ? " on this node of " + describe_node_range(job_.placement.min_nodes, nodes) : "", requested_hook().name);
 }
 
 std::string_view Job::activity() const {
@@ -166,6 +174,16 @@ std::function<JobSnapshot()> Job::scrape_source() const {
   };
 }
 
+void Job::fill_hello(message::Hello& hello) const {
+  if (writer_.is_open()) hello.node = ranks().node;
+  hello.active_hook = requested_hook();
+  hello.tuning = hooks_.tuning();
+  hello.run = client_.run();
+  hello.run.id = folder().id();
+  hello.run.elapsed = from_seconds(writer_.elapsed());
+  hello.run.steps = steps();
+}
+
 void Job::on_message(const message::ToNode& message) {
   const NodePlacement& placement = job_.placement;
   if (const auto* stop = std::get_if<message::Stop>(&message)) {
@@ -174,9 +192,12 @@ void Job::on_message(const message::ToNode& message) {
     if (attempt_ && stop->workers_signalled) attempt_->delay_stops(placement.stop_delay());
   } else if (const auto* abort = std::get_if<message::AbortAttempt>(&message); abort && attempt_) {
     attempt_->note_failure(now() - abort->age);
+    if (!abort->newcomers.empty())
+      log().info("stopping the workers, to take in {}", printable(abort->newcomers));
     // What has failed on another node may have died of a signal that is still on its way here.
     if (placement.nodes > 1) attempt_->delay_stops(signal_spread(placement));
   }
+  if (const auto* finding = std::get_if<Finding>(&message)) kept_.on_finding(*finding);
   if (attempt_) verdicts_.receive(message, attempt_->plan());
   if (const auto* stall = std::get_if<StallEvent>(&message); stall && attempt_) on_stall(*stall);
   queries_.receive(message);
@@ -197,38 +218,50 @@ void Job::on_stall(const StallEvent& event) {
     client_.supervisor().fail_for_stall(*culprit);
 }
 
-void Job::launch(const message::StartAttempt& order) {
-  require_valid(order, job_);
-  if (writer_.is_open() && order.ranks != ranks())
-    throw std::runtime_error(
-        "the nodes have met again, but with other numbers of workers than before");
+void Job::take_ranks(const message::StartAttempt& order) {
+  const bool is_elastic = job_.placement.is_elastic();
+  const bool is_changed = !writer_.is_open() || order.ranks != ranks();
+  if (is_changed && job_.placement.nodes > 1) log_nodes(job_, order);
   if (!writer_.is_open()) {
-    if (order.ranks.nodes > 1)
-      log().info("all {} nodes have met; this is node {}, and the job has {} ranks",
-                 order.ranks.nodes, order.ranks.node, order.ranks.world_size);
     writer_.open(order);
     if (metrics_address_.port != 0) writer_.publish_target(metrics_address_);
     save_timer_.every(std::chrono::seconds(10));
+  } else if (is_elastic) {
+    // This node may have missed attempts, and its processes may get other `rank` labels.
+    const uint64_t earlier = writer_.earlier_steps();
+    metrics_->skip_to(std::max(steps(), order.run.steps) - earlier);
+    if (is_changed) metrics_->truncate(0);
+  } else if (is_changed) {
+    throw std::runtime_error(
+        "the nodes have met again, but with other numbers of workers than before");
   }
-  hooks_.set_active(order.hook);
-  metrics_->update([&order](JobInfo& info) {
+  metrics_->update([&](JobInfo& info) {
     info.world_size = order.ranks.world_size;
-    info.restarts = order.run.attempts;
+    info.restarts = std::max(info.restarts, order.run.restarts());
+    if (is_elastic) info.resizes = std::max(info.resizes.value_or(0), order.run.resizes);
   });
-  writer_.attempt_started(order.run.attempts, metrics_->steps());
+}
+
+void Job::launch(const message::StartAttempt& order) {
+  require_valid(order, job_);
+  take_ranks(order);
+  hooks_.set_active(order.hook);
+  writer_.attempt_started(order, metrics_->steps());
 
   const AttemptPlan plan{order.run.attempts,
                          folder(),
                          order.ranks,
                          rendezvous_.localize(order.endpoints),
                          hook(),
-                         std::max(next_plan_.servers, hook().servers())};
+                         std::max(next_plan_.servers, hook().servers()),
+                         order.run.restarts()};
   attempt_ = standbys_.take(plan);
   if (!attempt_) attempt_ = make_attempt(plan);
+  attempt_->change_plan(plan);
   state_ = State::kAttempt;
   hooks_.begin_attempt(*attempt_);
   poller_ = std::make_unique<ProgressPoller>(context_, *attempt_, std::bind_front(&Job::send, this),
-                                             [this] { return hooks_.read_use(); });
+                                             [this] { return hooks_.read_use(); }, kept_);
   verdicts_.on_attempt_started();
   attempt_->start();
   attach_monitor_.watch(attempt_.get());
@@ -236,6 +269,7 @@ void Job::launch(const message::StartAttempt& order) {
 
   next_plan_ = plan;
   ++next_plan_.number;
+  ++next_plan_.restarts;
   next_plan_.endpoints = rendezvous_.localize(order.standby_endpoints);
   prepare_standby();
   on_change_();
@@ -253,7 +287,7 @@ std::unique_ptr<Attempt> Job::make_attempt(const AttemptPlan& plan) {
     supervisor->on_exit(process, exit);
   };
   return std::make_unique<Attempt>(
-      context_, plan,
+      context_, plan, kept_.memory(),
       Attempt::Listener{on_exit, std::bind_front(&Supervisor::on_gone, supervisor), on_unhandled});
 }
 
@@ -278,6 +312,11 @@ bool Job::deliver_signal(size_t worker, int signal, bool is_retry) {
   if (!attempt_) return false;
   if (is_retry) return client_.supervisor().is_running() && attempt_->notify(worker, signal, {});
   return attempt_->notify(worker, signal, signal_spread(job_.placement));
+}
+
+bool Job::ask_for_handover(size_t worker) {
+  poller_->stop();
+  return kept_.ask_for_handover(worker);
 }
 
 void Job::stop(size_t process, int signal) {
@@ -307,15 +346,17 @@ message::AttemptDone Job::describe_attempt(const std::optional<Failure>& cause,
   return done;
 }
 
-void Job::prepare_restart(const RootCause& cause, Duration delay, const HookSpec& next_hook) {
+void Job::prepare_restart(const message::Restart& restart) {
+  const HookSpec& next_hook = restart.hook;
   if (attempt_) signals_.on_attempt_failed(attempt_->failed_at());
   clear_attempt();
   state_ = State::kRestarting;
-  end_.cause = cause;
-  writer_.attempt_failed(cause);
-  RunRecord run = record();
-  if (hooks_.is_tuning()) run.hook = next_hook.name;
-  log_restart(job_, run, delay);
+  save_metrics();  // this node may be the next to be lost
+  if (restart.cause) {
+    end_.cause = restart.cause;
+    writer_.attempt_failed(*restart.cause);
+  }
+  log_restart(job_, restart, client_.run().restarts(), (hooks_.is_tuning() ? next_hook : hook()).name);
   // A node that has only just joined gets the job's hook with its first attempt.
   if (!writer_.is_open() || next_hook == hook()) return;
   if (hooks_.is_tuning()) {
@@ -338,6 +379,7 @@ void Job::clear_attempt() {
   attach_monitor_.watch(nullptr);
   queries_.watch(nullptr);
   verdicts_.on_attempt_over();
+  kept_.on_attempt_over();
   poller_.reset();
   attempt_->drop_provisional_servers();
   for (size_t process = 0; process < attempt_->size(); ++process) metrics_->retire(process);

@@ -32,8 +32,11 @@ class Job final : private CoordinatorClient::Env {
   /// Stops the job on all nodes. `workers_signalled` says that the daemon was sent this signal, and
   /// so the workers may have been too.
   void request_stop(int signal, bool workers_signalled = false);
+  /// For a signal to the daemon. It stops the job; but a node of an elastic job just leaves, as under
+  /// torchrun, unless it is node 0 or SLURM has started it.
+  void on_stop_signal(int signal);
   void request_kill() { request_stop(SIGKILL); }
-  /// Stops only this node's part. The other nodes wait for it, if the job has a restart left.
+  /// Stops only this node's part. The other nodes treat it as lost.
   void leave(int signal);
   /// Makes the current attempt the last.
   void forbid_restarts() { client_.forbid_restarts(); }
@@ -77,6 +80,7 @@ class Job final : private CoordinatorClient::Env {
   // Supervisor::Env and CoordinatorClient::Env
   Time now() override { return Clock::now(); }
   void wake_at(Time time) override { supervisor_timer_.at(time); }
+  bool ask_for_handover(size_t worker) override;
   void stop(size_t process, int signal) override;
   void kill(size_t process) override { attempt_->send(process, {keeper::Command::Kind::kKill}); }
   std::optional<Time> announced_failure(size_t process) override {
@@ -88,10 +92,12 @@ class Job final : private CoordinatorClient::Env {
   void launch(const message::StartAttempt& order) override;
   message::AttemptDone describe_attempt(const std::optional<Failure>& cause,
                                         const std::vector<size_t>& succeeded) override;
-  void prepare_restart(const RootCause& cause, Duration delay, const HookSpec& next_hook) override;
+  void prepare_restart(const message::Restart& restart) override;
   void finish(const message::JobEnd& end) override;
 
   void on_message(const message::ToNode& message);
+  void fill_hello(message::Hello& hello) const;
+  void take_ranks(const message::StartAttempt& order);
   void on_stall(const StallEvent& event);
   void save_metrics() { writer_.save_metrics(metrics_source(), verdicts_.ongoing_episodes()); }
   void on_hook_changed();
@@ -111,6 +117,7 @@ class Job final : private CoordinatorClient::Env {
   std::shared_ptr<JobMetrics> metrics_;
   JobContext context_;
   Address metrics_address_;
+  KeptState kept_{context_, [this](size_t worker) { client_.supervisor().on_handed_over(worker); }};
 
   State state_ = State::kJoining;
   AttemptPlan next_plan_;

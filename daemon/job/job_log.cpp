@@ -19,6 +19,9 @@ void log_notice(const ResolvedJob& job, Supervisor::Notice notice, const Attempt
       return job.log->warn(
           "another rank exited with code 0 a minute ago; still running, perhaps waiting for it: {}",
           who);
+    case Supervisor::Notice::kSlowHandover:
+      return job.log->warn("still handing its state over after {}, and being stopped: {}",
+                           format_duration(std::max(Supervisor::kHandoverTimeout, job.spec.stop_grace)), who);
     case Supervisor::Notice::kIgnoredStop:
       return job.log->warn("still running after stop_grace ({}), and being killed: {}",
                            format_duration(job.spec.stop_grace), who);
@@ -37,12 +40,33 @@ void log_hook_warning(const ResolvedJob& job, const HookSpec& hook) {
     job.log->warn("{}", warning);
 }
 
-void log_restart(const ResolvedJob& job, const RunRecord& run, Duration delay) {
-  if (run.root_cause) job.log->error("{}", describe(*run.root_cause));
-  job.log->info("restart {} of {} in {}", run.attempts, job.spec.restart.max,
-                format_duration(delay));
-  if (const auto state = catalog::entry_of(run.hook).lost_at_restart; !state.empty())
-    job.log->warn("hook {} starts afresh: the restart loses its {}", run.hook, state);
+void log_restart(const ResolvedJob& job, const message::Restart& restart, int restarts,
+                 const std::string& hook) {
+  if (restart.cause) job.log->error("{}", describe(*restart.cause));
+  if (!restart.is_free) {
+    job.log->info("restart {} of {} in {}", restarts, job.spec.restart.max,
+                  format_duration(restart.delay));
+  } else if (restart.cause && restart.cause->node == 0) {
+    job.log->info("the job cannot go on without node 0, and waits up to {} for it",
+                  format_duration(job.spec.rendezvous.timeout));
+  } else if (restart.cause) {
+    job.log->info("the job goes on once it has at least {} nodes; that uses no restart",
+                  job.placement.fewest_nodes());
+  }
+  if (const auto state = catalog::entry_of(hook).lost_at_restart; !state.empty())
+    job.log->warn("hook {} starts afresh: the restart loses its {}", hook, state);
+}
+
+void log_nodes(const ResolvedJob& job, const message::StartAttempt& order) {
+  const RankAssignment& ranks = order.ranks;
+  if (!job.placement.is_elastic())
+    return job.log->info("all {} nodes have met; this is node {}, and the job has {} ranks",
+                         ranks.nodes, ranks.node, ranks.world_size);
+  job.log->info("{}; it has {} node{}, and this is node {}, whose first rank is {}",
+                order.resizes_job() ? fmt::format("the job is resized from {} to {} ranks",
+                                                  order.run.world_size, ranks.world_size)
+                                    : fmt::format("the job's world size is {}", ranks.world_size),
+                ranks.nodes, ranks.nodes == 1 ? "" : "s", ranks.node, ranks.first_rank);
 }
 
 void log_result(const JobContext& context, RunRecord run, const JobSnapshot& last,
@@ -57,7 +81,7 @@ void log_result(const JobContext& context, RunRecord run, const JobSnapshot& las
       context.sinks.console->announce(STDOUT_FILENO, table);
   }
   // One node of many does not know the others' ranks.
-  if (run.nodes == 1) {
+  if (context.job.placement.nodes == 1) {
     for (const std::string& line : summarize(run, Diagnosis(run))) log.info("{}", line);
   }
   if (has_failed && run.root_cause) log.error("{}", describe(*run.root_cause));

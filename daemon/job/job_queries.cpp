@@ -59,7 +59,7 @@ std::vector<message::RankSummary> JobQueries::own_ranks() const {
 void JobQueries::ask(Kind kind, Done done) {
   const Duration time = kTimeForNodes + (kind == Kind::kStacks ? kTimeForRanks : Duration());
   const uint64_t id = ++last_id_;
-  asked_[id] = {std::move(done), Clock::now() + time, {}, context_.job.placement.nodes};
+  asked_[id] = {std::move(done), Clock::now() + time, {}, nodes_};
   if (!send_(message::Query{kind, id})) return end_query(id);
   timer_.every(kPollInterval);
 }

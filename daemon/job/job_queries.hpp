@@ -16,7 +16,10 @@ class JobQueries {
   JobQueries(const JobContext& context, Send send);
 
   /// The attempt whose ranks are asked for stacks, or null.
-  void watch(const Attempt* attempt) { attempt_ = attempt; }
+  void watch(const Attempt* attempt) {
+    attempt_ = attempt;
+    if (attempt != nullptr) nodes_ = attempt->plan().ranks.nodes;
+  }
 
   /// `done` is called once, after a few seconds at most, and perhaps before this returns.
   void ask(message::Query::Kind kind, Done done);
@@ -46,6 +49,7 @@ class JobQueries {
   const JobContext& context_;
   Send send_;
   const Attempt* attempt_ = nullptr;
+  int nodes_ = context_.job.placement.fewest_nodes();  // of the latest attempt
   std::map<uint64_t, Asked> asked_;
   uint64_t last_id_ = 0;
   std::vector<message::Query> awaiting_stacks_;

@@ -12,11 +12,12 @@ constexpr size_t kMaxStepsInReport = 1024;  // keeps a message far below the lim
 }  // namespace
 
 ProgressPoller::ProgressPoller(const JobContext& context, const Attempt& attempt, Send send,
-                               ReadHookUse read_hook_use)
+                               ReadHookUse read_hook_use, KeptState& kept)
     : context_(context),
       attempt_(attempt),
       send_(std::move(send)),
       read_hook_use_(std::move(read_hook_use)),
+      kept_(kept),
       timer_(context.loop, [this] { sample(); }) {
   timer_.every(kSamplePeriod);
 }
@@ -68,13 +69,19 @@ void ProgressPoller::take_reports(Tracked& tracked, RegionReader& reader) {
     unsent_steps_ += steps.size();
     if (unsent_steps_ >= kMaxStepsInReport) send_steps();
   }
-  for (const std::string& line : reader.take_guard_reports()) {
+  for (const std::string& line : reader.take_reports()) {
     try {
-      GuardReport report = message::decode_guard_report(line);
-      report.rank = id.index;
-      send_(report);
+      message::WorkerReport report = message::decode_worker_report(line);
+      if (auto* guard = std::get_if<GuardReport>(&report)) {
+        guard->rank = id.index;
+        send_(*guard);
+      } else if (const auto* resume = std::get_if<Resume>(&report)) {
+        kept_.record(*resume, attempt_.plan().hook);
+      } else {
+        kept_.record(std::get<SavedCheckpoint>(report));
+      }
     } catch (const Json::exception& error) {
-      context_.job.log->warn("the guard's report of {} is damaged: {}", id.name(),
+      context_.job.log->warn("a report of {} is damaged: {}", id.name(),
                              printable(message_of(error)));
       return;
     }

@@ -1,18 +1,18 @@
 #pragma once
 
-#include "daemon/job/attempt.hpp"
+#include "daemon/job/kept_state.hpp"
 
 namespace ddpd {
 
 /// Samples one attempt's processes a few times a second. It reports to the Coordinator their steps,
-/// what their guards have seen, and those that are idle.
+/// what their guards have seen, and those that are idle. What ddpd.keep() reports goes to the KeptState.
 class ProgressPoller {
  public:
   using Send = std::function<void(const message::ToCoordinator&)>;
   using ReadHookUse = std::function<std::optional<message::HookUse>()>;
 
   ProgressPoller(const JobContext& context, const Attempt& attempt, Send send,
-                 ReadHookUse read_hook_use);
+                 ReadHookUse read_hook_use, KeptState& kept);
 
   /// Sends the steps so far, as those of the hook at the last sample. Call it after a switch.
   void flush_steps();
@@ -48,6 +48,7 @@ class ProgressPoller {
   const Attempt& attempt_;
   Send send_;
   ReadHookUse read_hook_use_;
+  KeptState& kept_;
   std::map<Key, Tracked> tracked_;
   message::StepReport steps_;
   size_t unsent_steps_ = 0;

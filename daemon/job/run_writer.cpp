@@ -41,7 +41,7 @@ void RunWriter::open(const message::StartAttempt& first_order) {
       earlier->has_findings = true;
     });
   }
-  if (ranks.nodes > 1)
+  if (job_.placement.nodes > 1)
     try_write([folder = folder_, spec = job_.spec] { folder.make_shared(spec); });
   events_.emplace(sinks_.disk, WriteQueue::Priority::kReserved, folder_.node() / kEventsFile,
                   sinks_.disk_dropped);
@@ -49,12 +49,19 @@ void RunWriter::open(const message::StartAttempt& first_order) {
                               {"hook", job_.first_hook().name},
                               {"world_size", ranks.world_size},
                               {"nodes", ranks.nodes},
+                              {"elastic", job_.placement.is_elastic()},
                               {"host", host_name()},
                               {"slurm_job_id", null_if_none(job_.placement.slurm_job)}});
 }
 
-void RunWriter::attempt_started(int attempt, uint64_t steps) {
-  write_event("attempt_started", {{"attempt", attempt}, {"steps", steps}});
+void RunWriter::attempt_started(const message::StartAttempt& order, uint64_t steps) {
+  const Resize resize{order.run.attempts, order.run.world_size, order.ranks.world_size,
+                      order.ranks.nodes};
+  write_event("attempt_started", {{"attempt", resize.attempt},
+                                  {"steps", steps},
+                                  {"world_size", resize.world_size},
+                                  {"nodes", resize.nodes}});
+  if (order.resizes_job()) write_event(Resize::kEvent, as_json(resize));
 }
 
 void RunWriter::attempt_failed(const RootCause& cause) {
@@ -88,6 +95,13 @@ void RunWriter::episode_changed(const char* event, const Episode& episode) {
 }
 
 void RunWriter::finding(const Finding& finding) { write_event("finding", as_json(finding)); }
+
+void RunWriter::resumed(const Resume& resume) { write_event(Resume::kEvent, as_json(resume)); }
+
+void RunWriter::checkpoint_ended(const SavedCheckpoint& checkpoint) {
+  write_event(checkpoint.error.empty() ? SavedCheckpoint::kEvent : "checkpoint_failed",
+              as_json(checkpoint));
+}
 
 void RunWriter::job_ended(const RunRecord& run) {
   write_event("job_ended", {{"exit_code", run.exit_code.value_or(0)},
@@ -129,7 +143,9 @@ void RunWriter::save_metrics(std::function<JobSnapshot()> snapshot, std::vector<
     std::vector<WorkerSnapshot> all = earlier->workers;
     std::map<std::string, size_t> places;
     for (size_t i = 0; i < all.size(); ++i) places[all[i].rank] = i;
-    for (const WorkerSnapshot& worker : job.workers) {
+    std::vector<WorkerSnapshot> own = job.workers;
+    std::ranges::copy(job.former_workers, std::back_inserter(own));
+    for (const WorkerSnapshot& worker : own) {
       WorkerSnapshot& sum =
           places.contains(worker.rank) ? all[places[worker.rank]] : all.emplace_back(worker.rank);
       sum.measured += worker.measured;

@@ -25,7 +25,8 @@ class RunWriter {
   const RunFolder& folder() const { return folder_; }
 
   // One line of events.jsonl each. `steps` counts those that this daemon has seen.
-  void attempt_started(int attempt, uint64_t steps);
+  /// Also writes `resized`, if the job's size has changed.
+  void attempt_started(const message::StartAttempt& order, uint64_t steps);
   void process_started(const std::string& rank, int pid) {
     write_event("process_started", {{"rank", rank}, {"pid", pid}});
   }
@@ -39,6 +40,8 @@ class RunWriter {
   void stall_ended() { write_event("stall_ended", Json::object()); }
   void episode_changed(const char* event, const Episode& episode);
   void finding(const Finding& finding);
+  void resumed(const Resume& resume);
+  void checkpoint_ended(const SavedCheckpoint& checkpoint);
   void job_ended(const RunRecord& run);
 
   /// Writes targets.json, and a copy in the discovery folder. They are there until

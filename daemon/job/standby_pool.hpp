@@ -26,9 +26,9 @@ class StandbyPool {
     timer_.every(std::chrono::milliseconds(100));
   }
 
-  /// Empties the pool. Returns the standbys if they have been started, and for this plan.
+  /// Empties the pool. Returns the standbys if they have been started, and can serve this plan.
   std::unique_ptr<Standby> take(const AttemptPlan& plan) {
-    std::unique_ptr<Standby> taken = plan == plan_ ? std::move(standby_) : nullptr;
+    std::unique_ptr<Standby> taken = plan_.has_standbys_for(plan) ? std::move(standby_) : nullptr;
     clear();
     return taken;
   }

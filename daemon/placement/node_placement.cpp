@@ -112,10 +112,13 @@ std::vector<int> read_step(const SlurmVariables& slurm, NodePlacement& placement
 
 void place_by_step(JobSpec& job, const SlurmVariables& slurm, NodePlacement& placement) {
   const std::vector<int> counts = read_step(slurm, placement);
-  if (job.nodes && job.nodes != placement.nodes)
+  if (job.nodes &&
+      (placement.nodes > *job.nodes || placement.nodes < job.min_nodes.value_or(*job.nodes)))
     throw UsageError(fmt::format(
         "the job has nodes: {}, but SLURM's step has {} ({}); leave it out, or make them agree",
-        *job.nodes, placement.nodes, printable(slurm.text("SLURM_STEP_NODELIST"))));
+        describe_node_range(job.min_nodes, *job.nodes), placement.nodes,
+        printable(slurm.text("SLURM_STEP_NODELIST"))));
+  if (job.min_nodes < placement.nodes) placement.min_nodes = job.min_nodes;
   if (job.rendezvous.node_rank && job.rendezvous.node_rank != placement.node) {
     placement.fatal_error = fmt::format("the job's node rank is {}, but {}; leave it out",
                                         *job.rendezvous.node_rank, slurm.describe("SLURM_NODEID"));
@@ -140,6 +143,7 @@ void place_by_step(JobSpec& job, const SlurmVariables& slurm, NodePlacement& pla
 void place_by_job_file(const JobSpec& job, NodePlacement& placement) {
   const RendezvousSpec& rendezvous = job.rendezvous;
   placement.nodes = job.nodes.value_or(1);
+  placement.min_nodes = job.min_nodes;
   if (placement.nodes == 1 && rendezvous.node_rank > 0)
     throw UsageError(
         fmt::format("the job's node rank is {}, but it has 1 node; set nodes, or --nnodes",
@@ -151,7 +155,7 @@ void place_by_job_file(const JobSpec& job, NodePlacement& placement) {
     throw UsageError(fmt::format(
         "the job has {} nodes, but nothing says where they meet; set rendezvous.endpoint (or "
         "--rdzv-endpoint, or --master-addr) to node 0's address, or start it with srun",
-        placement.nodes));
+        describe_node_range(placement.min_nodes, placement.nodes)));
   placement.node = rendezvous.node_rank;
   placement.ports = {kDefaultStorePort};
   placement.id = rendezvous.id.empty() ? job.name : rendezvous.id;

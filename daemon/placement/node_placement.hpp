@@ -6,7 +6,8 @@ namespace ddpd {
 
 /// This node's position in its job, as derived from the job file and SLURM's variables.
 struct NodePlacement {
-  int nodes = 1;
+  int nodes = 1;                 // the most, in an elastic job
+  std::optional<int> min_nodes;  // only in an elastic job, and then less than `nodes`
   std::optional<int> node = 0;  // this node's rank; none if the rendezvous assigns it
 
   // Where the store is, in a multi-node job. Node 0 listens on the first free port of `ports`.
@@ -35,6 +36,9 @@ struct NodePlacement {
     return node_names.empty() ? host : node_names.front();
   }
 
+  bool is_elastic() const { return min_nodes.has_value(); }
+  int fewest_nodes() const { return min_nodes.value_or(nodes); }
+
   /// A lost node can rejoin only outside a SLURM step, since SLURM never restarts a step's task.
   bool can_rejoin() const { return step.empty(); }
 
@@ -55,9 +59,10 @@ bool is_loopback(const std::string& host);
 /// Returns the workers' MASTER_ADDR and MASTER_PORT for a one-node job. Port 0 means any free port.
 Address master_of_one_node(const RendezvousSpec& rendezvous);
 
-/// One node's part of a job.
+/// One node's part of an attempt.
 struct RankAssignment {
-  int node = 0;
+  int node = 0;        // its number, which it keeps for the whole run
+  int group_rank = 0;  // its place among the attempt's nodes; `node`, unless the job is elastic
   int nodes = 1;
   int first_rank = 0;
   int world_size = 0;

@@ -37,6 +37,8 @@ AttemptEndpoints CoordinatorHost::endpoints_of(int attempt, const std::vector<st
   const auto& [store, servers] = ports_[attempt];
   last_warning_.clear();
   if (peers.empty()) {
+    // In an elastic job, the endpoint's port is taken by the daemons' store.
+    if (job_.placement.nodes > 1) return {kLoopback, store.number(), kLoopback, servers.number()};
     const auto [host, port] = master_of_one_node(job_.spec.rendezvous);
     return {host, port != 0 ? port : store.number(), kLoopback, servers.number()};
   }

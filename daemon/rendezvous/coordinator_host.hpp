@@ -24,6 +24,7 @@ class CoordinatorHost final : private Coordinator::Env {
   Time now() override { return Clock::now(); }
   void send(const message::Envelope<message::ToNode>& envelope) override { transport_(envelope); }
   void warn(const std::string& text) override;
+  void inform(const std::string& text) override { job_.log->info("{}", text); }
   AttemptEndpoints endpoints_of(int attempt, const std::vector<std::string>& peers) override;
 
   const ResolvedJob& job_;

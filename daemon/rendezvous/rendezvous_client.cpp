@@ -4,17 +4,15 @@
 
 #include "common/text.hpp"
 #include "common/usage_error.hpp"
-#include "daemon/coordinator/codec.hpp"
 #include "daemon/coordinator/timing.hpp"
 #include "daemon/json/json.hpp"
 #include "daemon/placement/this_host.hpp"
+#include "daemon/resolve/secret.hpp"
 #include "daemon/resolve/worker_launch.hpp"
 
 namespace ddpd {
 namespace {
 
-// Each daemon has a queue in the store, its inbox. The Coordinator's has a fixed name.
-constexpr const char* kCoordinatorInbox = "ddpd-leader";
 constexpr std::chrono::seconds kLeaveTimeout{5};
 // The store of a daemon that has just been killed holds its port for a moment.
 constexpr std::chrono::seconds kPortTimeout{3};
@@ -33,6 +31,7 @@ RendezvousClient::RendezvousClient(EventLoop& loop, DaemonContext& context, cons
       job_(job),
       listener_(std::move(listener)),
       daemon_id_(random_name()),
+      is_authenticated_(!job.spec.rendezvous.secret_file.empty()),
       background_(loop),
       retry_(loop, [this] { find_store(); }),
       heartbeat_(loop, [this] { on_heartbeat_due(); }),
@@ -63,6 +62,7 @@ message::Hello RendezvousClient::hello() const {
   const NodePlacement& placement = job_.placement;
   message::Hello hello{.job_id = placement.id,
                        .nodes = placement.nodes,
+                       .min_nodes = placement.min_nodes,
                        .max_restarts = spec.restart.max,
                        .lost_after = spec.rendezvous.lost_after,
                        .script_hook = spec.hook_spec.script_hook,
@@ -96,6 +96,7 @@ AttemptEndpoints RendezvousClient::localize(AttemptEndpoints endpoints) const {
 void RendezvousClient::find_store() {
   proxy_.reset();
   inbox_ = random_name();
+  channel_.emplace(Signer(job_.secret), inbox_, channel_listener());
   sent_ = received_ = 0;
   NodePlacement placement = job_.placement;
   placement.node = hello().node;  // it keeps a number that it was given
@@ -139,10 +140,12 @@ void RendezvousClient::host_coordinator() {
     if (envelope.inbox == inbox_) {
       local_deliveries_.emplace_back([this, envelope] { receive(envelope); });
       delivery_.once({});
-    } else if (proxy_) {
-      proxy_->send(envelope.inbox, message::encode(envelope));
+    } else if (coordinator_channel_) {
+      coordinator_channel_->send(envelope);
     }
   };
+  coordinator_channel_.emplace(Signer(job_.secret), random_name(), job_.placement.id,
+                               channel_listener());
   coordinator_ = std::make_unique<CoordinatorHost>(loop_, job_, inbox_, own, store_->own_address,
                                                    transport, [this] {
                                                      if (on_left_) departure_.once({});
@@ -156,10 +159,11 @@ void RendezvousClient::start_proxy() {
     connected_at_ = heard_at_ = Clock::now();
     on_heartbeat_due();
   };
+  const std::string inbox = coordinator_ ? kCoordinatorInbox : inbox_;
   try {
     proxy_ = std::make_unique<StoreProxy>(
-        loop_, context_.local_spawner, store_proxy_launch(job_), store_->store,
-        coordinator_ ? kCoordinatorInbox : inbox_, job_.spec.rendezvous.lost_after,
+        loop_, context_.local_spawner, store_proxy_launch(job_, Signer(job_.secret).private_queue(inbox)), store_->store,
+        inbox, job_.spec.rendezvous.lost_after,
         store_->listening.get(),
         StoreProxy::Listener{on_connected, std::bind_front(&RendezvousClient::on_proxy_line, this),
                              std::bind_front(&RendezvousClient::on_proxy_end, this)});
@@ -168,12 +172,38 @@ void RendezvousClient::start_proxy() {
   }
 }
 
+ChannelListener RendezvousClient::channel_listener() {
+  return {.push =
+              [this](const std::string& queue, const std::string& line) {
+                if (proxy_) proxy_->send(queue, line);
+              },
+          .on_dropped = [this] { on_dropped(); }};
+}
+
+void RendezvousClient::on_dropped() {
+  listener_.on_dropped();
+  const bool is_own_secret_wrong = state_ == State::kGreeting && !(channel_ && channel_->has_session());
+  if (is_own_secret_wrong) problem_ = "what answers there does not have this node's secret";
+  if (has_warned_of_drop_) return;
+  has_warned_of_drop_ = true;
+  job_.log->warn("dropping messages that are not signed with the secret in {}: {}",
+                 in_quotes(secret_file_of(job_.spec.rendezvous).string()),
+                 is_own_secret_wrong ? "node 0 must have the same one"
+                                     : "a node has another one, or a stranger has reached the job's port");
+}
+
 void RendezvousClient::on_proxy_line(std::string_view line) {
   std::optional<message::Envelope<message::ToNode>> envelope;
   try {
-    if (coordinator_)
-      return coordinator_->wake().receive(message::decode<message::ToCoordinator>(line));
-    envelope = message::decode<message::ToNode>(line);
+    if (coordinator_channel_) {
+      Coordinator& coordinator = coordinator_->wake();
+      if (const auto accepted = coordinator_channel_->receive(line, coordinator.is_authenticated()))
+        coordinator.receive(*accepted);
+    } else if (channel_) {
+      const bool had_session = channel_->has_session();
+      envelope = channel_->receive(line, is_authenticated_);
+      if (!had_session && channel_->has_session() && state_ == State::kGreeting) transmit(hello());
+    }
   } catch (const std::exception& error) {
     if (!has_warned_of_junk_)
       job_.log->warn("the job's store holds messages that are not understood: {}",
@@ -204,8 +234,9 @@ void RendezvousClient::receive(const message::Envelope<message::ToNode>& envelop
   const message::ToNode& body = envelope.body;
   if (envelope.sequence != 0 && envelope.sequence != ++received_) {
     disconnect("a message from it was lost");
-  } else if (std::holds_alternative<message::Welcome>(body)) {
+  } else if (const auto* welcome = std::get_if<message::Welcome>(&body)) {
     state_ = State::kAdmitted;
+    if (!welcome->note.empty()) job_.log->info("{}", printable(welcome->note));
   } else if (std::holds_alternative<message::Eviction>(body)) {
     disconnect("it had given this node up");
   } else if (const auto* rejection = std::get_if<message::Rejection>(&body)) {
@@ -214,7 +245,10 @@ void RendezvousClient::receive(const message::Envelope<message::ToNode>& envelop
       return disconnect(printable(rejection->reason));
     fail(rejection->reason, 2);
   } else {
-    if (std::holds_alternative<message::StartAttempt>(body)) joining_since_.reset();
+    if (const auto* order = std::get_if<message::StartAttempt>(&body)) {
+      joining_since_.reset();
+      is_authenticated_ = is_authenticated_ || order->run.is_authenticated;
+    }
     listener_.on_message(body);
   }
 }
@@ -230,8 +264,8 @@ void RendezvousClient::transmit(const message::ToCoordinator& message) {
   if (coordinator_) {
     local_deliveries_.emplace_back([this, envelope] { coordinator_->wake().receive(envelope); });
     delivery_.once({});
-  } else if (proxy_) {
-    proxy_->send(kCoordinatorInbox, message::encode(envelope));
+  } else if (channel_) {
+    channel_->send(envelope);
   }
 }
 
@@ -290,6 +324,7 @@ void RendezvousClient::disconnect(const std::string& reason) {
   state_ = State::kIdle;
   problem_ = reason;
   connected_at_.reset();
+  if (was_admitted && job_.placement.is_elastic()) joining_since_.reset();  // a spare waits for days
   if (was_admitted) return listener_.on_disconnected(reason);
   ++store_->port_index;
   join();

@@ -4,6 +4,7 @@
 
 #include "daemon/loop/background_tasks.hpp"
 #include "daemon/process/daemon_context.hpp"
+#include "daemon/rendezvous/channels.hpp"
 #include "daemon/rendezvous/coordinator_host.hpp"
 #include "daemon/rendezvous/store_proxy.hpp"
 
@@ -21,6 +22,8 @@ class RendezvousClient {
     std::function<void(const message::ToNode&)> on_message;
     /// The connection has broken. Call join() or leave().
     std::function<void(const std::string& reason)> on_disconnected;
+    /// A message from the store was unsigned, forged or replayed.
+    Callback on_dropped;
   };
 
   RendezvousClient(EventLoop& loop, DaemonContext& context, const ResolvedJob& job,
@@ -37,6 +40,8 @@ class RendezvousClient {
   /// hear of that. `done` may destroy this.
   void leave(bool has_ended, Callback done);
 
+  bool hosts_coordinator() const { return coordinator_ != nullptr; }
+
   /// The Coordinator's endpoints as this node's processes must use them.
   AttemptEndpoints localize(AttemptEndpoints endpoints) const;
 
@@ -50,6 +55,8 @@ class RendezvousClient {
   void host_coordinator();
   void start_proxy();
   void on_proxy_line(std::string_view line);
+  ChannelListener channel_listener();
+  void on_dropped();
   void on_proxy_end(const std::string& reason);
   void receive(const message::Envelope<message::ToNode>& envelope);
   void transmit(const message::ToCoordinator& message);
@@ -68,6 +75,9 @@ class RendezvousClient {
   std::shared_ptr<StoreEndpoint> store_ = std::make_shared<StoreEndpoint>();
   std::unique_ptr<StoreProxy> proxy_;
   std::unique_ptr<CoordinatorHost> coordinator_;
+  std::optional<CoordinatorChannel> coordinator_channel_;
+  bool is_authenticated_;
+  bool has_warned_of_drop_ = false;
   std::deque<Callback> local_deliveries_;  // between node 0 and the Coordinator
   bool has_warned_of_junk_ = false;
   bool has_warned_of_fallback_ = false;
@@ -79,6 +89,7 @@ class RendezvousClient {
 
   // Of the current connection.
   std::string inbox_;
+  std::optional<NodeChannel> channel_;
   std::optional<Time> connected_at_;
   Time heard_at_;
   uint64_t sent_ = 0;

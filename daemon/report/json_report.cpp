@@ -74,6 +74,9 @@ std::string json_report(const RunRecord& run) {
                  {"damage", run.damage},
                  {"exit_code", run.exit_code},
                  {"attempts", run.attempts},
+                 {"resizes", list_as_json(run.resizes)},
+                 {"resumes", list_as_json(run.resumes)},
+                 {"checkpoint", run.checkpoint ? as_json(*run.checkpoint) : Json()},
                  {"seconds", run.seconds},
                  {"root_cause", run.root_cause ? as_json(*run.root_cause) : Json()},
                  {"error", null_if_none(run.error)}};

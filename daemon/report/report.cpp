@@ -27,7 +27,43 @@ std::string describe_exit(const RootCause& cause) {
   return text;
 }
 
+std::string describe_sizes(const std::vector<Resize>& resizes) {
+  std::vector<std::string> sizes{std::to_string(resizes.front().previous_world_size)};
+  for (const Resize& resize : resizes) sizes.push_back(std::to_string(resize.world_size));
+  return fmt::format(
+      "The job's number of ranks went {}, and is {} in the last attempt. The figures below mix these sizes, and a "
+      "rank's are those of every worker that has had its number.",
+      join_truncated(sizes), sizes.back());
+}
+
+void describe_recovery(const RunRecord& run, std::vector<std::string>& lines) {
+  if (!run.resizes.empty()) lines.push_back(describe_sizes(run.resizes));
+  const auto is_inexact = [](const Resume& resume) { return !resume.lost.empty(); };
+  const auto inexact = std::ranges::count_if(run.resumes, is_inexact);
+  if (run.resumes.size() > 1)
+    lines.push_back(fmt::format("{} of {} resumes were exact.",
+                                std::ssize(run.resumes) - inexact, run.resumes.size()));
+  if (!run.resumes.empty()) {
+    const auto latest_first = std::views::reverse(run.resumes);
+    const Resume& shown =
+        inexact > 0 ? *std::ranges::find_if(latest_first, is_inexact) : run.resumes.back();
+    lines.push_back(fmt::format("Attempt {} {}.", shown.attempt, describe(shown)));
+  }
+  if (run.checkpoint)
+    lines.push_back(fmt::format("The latest checkpoint has {} steps: {}", run.checkpoint->step,
+                                printable(run.checkpoint->path)));
+}
+
 }  // namespace
+
+std::string describe(const Resume& resume) {
+  std::string text = "started from the beginning";
+  if (resume.source != "none")
+    text = fmt::format("resumed after {} steps, from {}", resume.step,
+                       resume.path.empty() ? "the state that a rank handed over" : resume.path);
+  if (!resume.lost.empty()) text += fmt::format(". Lost: {}", fmt::join(resume.lost, "; "));
+  return printable(text);
+}
 
 std::string describe(const RootCause& cause) {
   using enum RootCause::Kind;
@@ -77,6 +113,7 @@ std::vector<std::string> summary_of(const RunRecord& run, const Diagnosis& diagn
         run.missing_nodes.size(), run.nodes, run.missing_nodes.front()));
   if (!run.damage.empty())
     lines.push_back("Left out, since it cannot be read: " + join_truncated(run.damage) + ".");
+  describe_recovery(run, lines);
   std::ranges::move(summarize(run, diagnosis), std::back_inserter(lines));
   if (run.tuning && run.exit_code && run.tuning->is_comparing()) {
     lines.push_back("The run ended while hook auto was still measuring" +

@@ -7,6 +7,9 @@ namespace ddpd {
 /// Says which process or node failed first and how, with its last lines of output.
 std::string describe(const RootCause& cause);
 
+/// Says where the attempt has gone on from, and what was lost.
+std::string describe(const Resume& resume);
+
 /// Says in one sentence how the job ended.
 std::string describe_end(const RunRecord& run);
 

@@ -27,12 +27,12 @@ constexpr int kAdviceFd = 3;  // not stdout, where a sitecustomize may print
 constexpr int kFilesPerProcess = 5;
 constexpr int kFilesPerStandbyServer = 4;
 
-// The daemon holds 19 for itself, and about 12 more while it starts a process. The rest is for a
+// The daemon holds 20 for itself, and about 12 more while it starts a process. The rest is for a
 // store proxy or a standby's ports, and for a few clients.
-constexpr int kFilesOfDaemon = 42;
+constexpr int kFilesOfDaemon = 43;
 
-// A keeper's descriptors, at most 8, are first copied to numbers above its highest.
-constexpr rlim_t kFewestFiles = keeper::kHighestFd + 1 + 8;
+// A keeper's descriptors, at most 9, are first copied to numbers above its highest.
+constexpr rlim_t kFewestFiles = keeper::kHighestFd + 1 + 9;
 
 // What `words` write to kAdviceFd, in the workers' folder and environment.
 std::string advice_from(std::vector<std::string> words, const JobSpec& job) {
@@ -82,8 +82,8 @@ void require_native_hooks(const JobSpec& job, const HookSpec& hook_spec) {
 
 void require_enough_open_files(const JobSpec& job, const NodePlacement& placement) {
   const int workers = job.workers_per_node;
-  const int servers = (job.hook_spec.servers() + placement.nodes - 1) / placement.nodes;
-  const bool has_standbys = job.restart.standby && job.restart.max > 0;
+  const int servers = (job.hook_spec.servers() + placement.fewest_nodes() - 1) / placement.fewest_nodes();
+  const bool has_standbys = job.restart.standby && (job.restart.max > 0 || placement.is_elastic());
   const int other_tasks = placement.tasks - 1;  // a socket for each
   rlim_t needed = kFilesOfDaemon + other_tasks + (kFilesPerProcess * (workers + servers));
   if (has_standbys) needed += (kFilesPerProcess * workers) + (kFilesPerStandbyServer * servers);

@@ -12,6 +12,7 @@
 #include "daemon/placement/numa.hpp"
 #include "daemon/resolve/earlier_tuning.hpp"
 #include "daemon/resolve/requirements.hpp"
+#include "daemon/resolve/secret.hpp"
 
 namespace ddpd {
 namespace {
@@ -88,10 +89,14 @@ ResolvedJob ResolvedJob::prepare(JobSpec spec, NodePlacement placement, Environm
   if (!job.metrics.push.empty() && !exists(paths.pusher()))
     throw UsageError("metrics.push: this ddpd was built without prometheus-cpp's push library");
   if (!job.metrics.discovery_dir.empty()) prepare_discovery(job.metrics.discovery_dir);
+  if (const auto error = job.keep.dir.empty() ? std::error_code() : make_writable_folder(job.keep.dir))
+    throw UsageError(fmt::format("keep.dir: cannot write in {}: {}", in_quotes(job.keep.dir.string()),
+                                 error.message()));
   if (config::is_auto(job.hook_spec)) resolved.tuning = first_tuning_state(resolved);
 
   if (resolved.placement.nodes > 1) {
     resolved.store_proxy = store_proxy_for(python, paths);
+    resolved.secret = load_secret(job.rendezvous, /*may_create=*/true);
     if (!resolved.folder) RunFolder::require_room(job);
     return resolved;
   }
@@ -109,8 +114,8 @@ std::vector<ProcessId> ResolvedJob::processes(const RankAssignment& ranks, int s
   std::vector<ProcessId> ids;
   ids.reserve(spec.workers_per_node);
   for (int i = 0; i < spec.workers_per_node; ++i)
-    ids.push_back({false, tasks.empty() ? ranks.first_rank + i : tasks[i].rank, i});
-  for (int i = ranks.node; i < servers; i += ranks.nodes) ids.push_back({true, i});
+    ids.push_back({false, has_ranks_of_tasks(ranks) ? tasks[i].rank : ranks.first_rank + i, i});
+  for (int i = ranks.group_rank; i < servers; i += ranks.nodes) ids.push_back({true, i});
   return ids;
 }
 

@@ -29,8 +29,8 @@ Environment torchrun_variables(const ResolvedJob& resolved, const AttemptPlan& p
       {"RANK", to_string(worker.index)},
       {"LOCAL_RANK", to_string(local_rank_of(resolved, worker))},
       {"ROLE_RANK",
-       to_string(resolved.tasks.empty() ? ranks.first_role_rank + worker.local : worker.index)},
-      {"GROUP_RANK", to_string(ranks.node)},
+       to_string(resolved.has_ranks_of_tasks(ranks) ? worker.index : ranks.first_role_rank + worker.local)},
+      {"GROUP_RANK", to_string(ranks.group_rank)},
       {"ROLE_NAME", job.role},
       {"WORLD_SIZE", to_string(ranks.world_size)},
       {"LOCAL_WORLD_SIZE", to_string(job.workers_per_node)},
@@ -38,7 +38,7 @@ Environment torchrun_variables(const ResolvedJob& resolved, const AttemptPlan& p
       {"GROUP_WORLD_SIZE", to_string(ranks.nodes)},
       {"MASTER_ADDR", plan.endpoints.master_host},
       {"MASTER_PORT", to_string(plan.endpoints.master_port)},
-      {"TORCHELASTIC_RESTART_COUNT", to_string(plan.number)},
+      {"TORCHELASTIC_RESTART_COUNT", to_string(plan.restarts)},
       {"TORCHELASTIC_MAX_RESTARTS", to_string(job.restart.max)},
       {"TORCHELASTIC_RUN_ID", job.rendezvous.id.empty() ? plan.folder.id() : job.rendezvous.id},
       // Rank 0 starts the store's process, so that every attempt has a fresh one.
@@ -70,6 +70,7 @@ void set_slurm_variables(const ResolvedJob& resolved, const AttemptPlan& plan, c
 // of another job.
 bool is_for_the_daemon(std::string_view variable) {
   constexpr std::array kPrefixes{"DDPD_HOOK",
+                                 "DDPD_KEEP",
                                  "DDPD_PER_BUCKET",
                                  "DDPD_SERVER",
                                  "DDPD_STANDBY",
@@ -84,12 +85,23 @@ bool is_for_the_daemon(std::string_view variable) {
       kPrefixes, [variable](const char* prefix) { return variable.starts_with(prefix); });
 }
 
+Environment keep_variables(const ResolvedJob& resolved, const AttemptPlan& plan) {
+  const JobSpec& job = resolved.spec;
+  Environment env{{variable::kKeepAttempt, std::to_string(plan.number)},
+                  {variable::kKeepJob, job.name}};
+  if (job.restart.max > 0 || resolved.placement.is_elastic()) env[variable::kKeepHandsOver] = "1";
+  if (!job.keep.dir.empty()) env[variable::kKeepDir] = job.keep.dir;
+  if (job.keep.every) env[variable::kKeepEvery] = std::to_string(in_seconds(*job.keep.every));
+  return env;
+}
+
 // merge() and emplace() keep what is there, so the strongest source comes first.
 Environment worker_variables(const ResolvedJob& resolved, const InstallPaths& paths,
                              const AttemptPlan& plan, const ProcessId& worker, Environment common) {
   const JobSpec& job = resolved.spec;
   Environment env = torchrun_variables(resolved, plan, worker);
   env.merge(plan.hook.to_environment());
+  env.merge(keep_variables(resolved, plan));
   env.emplace(variable::kRankSlot, std::to_string(worker.local));
   env.emplace(variable::kStackFile, plan.folder.logs(plan.number) / (worker.stem() + ".stack"));
   if (job.metrics.per_bucket) env.emplace(variable::kPerBucket, "1");
@@ -168,13 +180,14 @@ keeper::Launch launch_of(const ResolvedJob& resolved, const InstallPaths& paths,
   return launch;
 }
 
-keeper::Launch store_proxy_launch(const ResolvedJob& resolved) {
+keeper::Launch store_proxy_launch(const ResolvedJob& resolved, const std::string& private_queue) {
   // The native proxy must find its own libtorch, whatever the job's library path.
   Environment env = resolved.store_proxy.size() > 1
                         ? users_variables(resolved.spec, resolved.inherited)
                         : Environment();
   env["TORCH_CPP_LOG_LEVEL"] = "ERROR";
   env["OMP_NUM_THREADS"] = "1";
+  env[variable::kPrivateQueue] = private_queue;  // any user can read a process's arguments
   return {.program = resolved.store_proxy.front(),
           .workdir = "/",
           .arguments = resolved.store_proxy,

@@ -12,6 +12,6 @@ keeper::Launch launch_of(const ResolvedJob& resolved, const InstallPaths& paths,
                          bool is_standby);
 
 /// How to start the store proxy, but for its own arguments.
-keeper::Launch store_proxy_launch(const ResolvedJob& resolved);
+keeper::Launch store_proxy_launch(const ResolvedJob& resolved, const std::string& private_queue);
 
 }  // namespace ddpd

@@ -198,6 +198,55 @@ Finding finding_from(const Json& json) {
           .detail = json.at("detail")};
 }
 
+Json as_json(const Resume& resume) {
+  return {{"attempt", resume.attempt},
+          {"step", resume.step},
+          {"source", resume.source},
+          {"path", null_if_none(resume.path)},
+          {"exact", resume.lost.empty()},
+          {"lost", resume.lost},
+          {"refused", resume.refused}};
+}
+
+Resume resume_from(const Json& json) {
+  return {.attempt = json.at("attempt"),
+          .step = json.at("step"),
+          .source = json.at("source"),
+          .path = none_if_null<std::string>(json.at("path")),
+          .lost = json.at("lost"),
+          .refused = json.at("refused")};
+}
+
+Json as_json(const SavedCheckpoint& checkpoint) {
+  return {{"step", checkpoint.step},
+          {"path", checkpoint.path},
+          {"reason", checkpoint.reason},
+          {"error", null_if_none(checkpoint.error)},
+          {"seconds", checkpoint.seconds}};
+}
+
+SavedCheckpoint saved_checkpoint_from(const Json& json) {
+  return {.step = json.at("step"),
+          .path = json.at("path"),
+          .reason = json.at("reason"),
+          .error = none_if_null<std::string>(json.at("error")),
+          .seconds = json.at("seconds")};
+}
+
+Json as_json(const Resize& resize) {
+  return {{"attempt", resize.attempt},
+          {"previous_world_size", resize.previous_world_size},
+          {"world_size", resize.world_size},
+          {"nodes", resize.nodes}};
+}
+
+Resize resize_from(const Json& json) {
+  return {.attempt = json.at("attempt"),
+          .previous_world_size = json.at("previous_world_size"),
+          .world_size = json.at("world_size"),
+          .nodes = json.at("nodes")};
+}
+
 Json as_json(const SeriesKey& key) {
   Json labels = Json::object();
   for (const auto& [name, value] : named_labels(key)) labels[name] = value;

@@ -18,6 +18,13 @@ Episode episode_from(const Json& json);
 Json as_json(const Finding& finding);
 Finding finding_from(const Json& json);
 
+Json as_json(const Resume& resume);
+Resume resume_from(const Json& json);
+Json as_json(const SavedCheckpoint& checkpoint);
+SavedCheckpoint saved_checkpoint_from(const Json& json);
+Json as_json(const Resize& resize);
+Resize resize_from(const Json& json);
+
 template <typename Item>
 Json list_as_json(const std::vector<Item>& items) {
   Json list = Json::array();

@@ -60,11 +60,21 @@ void apply_event(const Json& event, RunRecord& run, std::string& host) {
     run.slurm_job = none_if_null<std::string>(event.value("slurm_job_id", Json()));
     run.world_size = event.at("world_size");
     run.nodes = std::clamp<int>(event.value("nodes", 1), 1, kMaxNodes);
+    run.is_elastic = event.value("elastic", false);
   } else if (kind == "attempt_started") {
     run.attempts = std::clamp(event.at("attempt").get<int>(), 0, INT_MAX - 1) + 1;
     run.exit_code.reset();  // the service has resumed a job that had ended
     run.stop_signal = 0;
     if (run.attempts > 1) run.markers.push_back({event.at("steps"), "restart"});
+    run.world_size = event.value("world_size", run.world_size);
+    run.nodes = std::clamp<int>(event.value("nodes", run.nodes), 1, kMaxNodes);
+  } else if (kind == Resize::kEvent) {
+    const Resize& resize = run.resizes.emplace_back(resize_from(event));
+    if (!run.markers.empty()) run.markers.back().what = fmt::format("{} ranks", resize.world_size);
+  } else if (kind == Resume::kEvent) {
+    run.resumes.push_back(resume_from(event));
+  } else if (kind == SavedCheckpoint::kEvent) {
+    run.checkpoint = saved_checkpoint_from(event);
   } else if (kind == "hook_switched") {
     run.hook = event.at("hook");
     run.markers.push_back({event.at("steps"), run.hook});
@@ -135,6 +145,34 @@ std::map<int64_t, fs::path> nodes_in(const fs::path& folder) {
   return nodes;
 }
 
+// In an elastic job, one rank may have run on several nodes in turn.
+std::vector<WorkerSnapshot> merged_by_rank(std::vector<WorkerSnapshot> workers) {
+  std::ranges::stable_sort(workers, {}, [](const WorkerSnapshot& worker) {
+    return std::pair<size_t, const std::string&>(worker.rank.size(), worker.rank);
+  });
+  std::vector<WorkerSnapshot> merged;
+  for (WorkerSnapshot& worker : workers) {
+    if (merged.empty() || merged.back().rank != worker.rank) {
+      merged.push_back(std::move(worker));
+    } else {
+      merged.back().measured += worker.measured;
+      merged.back().steps.merge(worker.steps);
+    }
+  }
+  return merged;
+}
+
+// An elastic job's numbers have gaps, so there only a shortage of folders shows that some are missing.
+std::vector<int> missing_nodes_of(const RunRecord& run, const std::map<int64_t, fs::path>& nodes) {
+  std::vector<int> missing;
+  for (int node = 0; node < run.nodes; ++node) {
+    if (!nodes.contains(node) &&
+        (!run.is_elastic || std::ssize(nodes) + std::ssize(missing) < run.nodes))
+      missing.push_back(node);
+  }
+  return missing;
+}
+
 // Merges the nodes' records. The job's outcome comes from the first node that reached the latest
 // attempt, preferring one that saw the job end, since a node that was cut off has a stale view.
 RunRecord read_nodes(const std::map<int64_t, fs::path>& nodes) {
@@ -149,25 +187,24 @@ RunRecord read_nodes(const std::map<int64_t, fs::path>& nodes) {
     std::ranges::move(node.workers, std::back_inserter(workers));
     std::ranges::move(node.damage, std::back_inserter(damage));
     hosts.merge(node.hosts);
+    for (const auto& [rank, host] : node.hosts) {
+      if (hosts[rank] != host) hosts[rank] += " or " + host;
+    }
     if (run.name.empty() || node.attempts > run.attempts ||
         (node.attempts == run.attempts && node.exit_code && !run.exit_code))
       run = std::move(node);
   }
-  std::ranges::stable_sort(workers, {}, [](const WorkerSnapshot& worker) {
-    return std::pair<size_t, const std::string&>(worker.rank.size(), worker.rank);
-  });
+  workers = merged_by_rank(std::move(workers));
   if (run.name.empty() && workers.empty() && !damage.empty())
     throw UsageError("nothing of the run can be read: " + damage.front());
   const auto ranks = std::ranges::count_if(workers, [](const WorkerSnapshot& worker) {
     return config::parse_integer(worker.rank).has_value();
   });
-  run.world_size = std::max(run.world_size, static_cast<int>(ranks));
+  if (!run.is_elastic) run.world_size = std::max(run.world_size, static_cast<int>(ranks));
   run.damage = std::move(damage);
   run.workers = std::move(workers);
   run.hosts = std::move(hosts);
-  for (int node = 0; node < run.nodes; ++node) {
-    if (!nodes.contains(node)) run.missing_nodes.push_back(node);
-  }
+  run.missing_nodes = missing_nodes_of(run, nodes);
   return run;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "daemon/runs/process_id.hpp"
+#include "daemon/runs/recovery.hpp"
 #include "daemon/runs/tuning_state.hpp"
 #include "daemon/runs/verdicts.hpp"
 #include "metrics/export/job_metrics.hpp"
@@ -72,7 +73,7 @@ struct RootCause {
   }
 };
 
-/// Marks a restart or a hook switch on the report's step axis.
+/// Marks a restart, a resize or a hook switch on the report's step axis.
 struct TimelineMarker {
   uint64_t step;  // numbered as in the workers' StepLogs
   std::string what;
@@ -81,8 +82,9 @@ struct TimelineMarker {
 struct RunRecord {
   std::string name;
   std::string hook;
-  int world_size = 0;
+  int world_size = 0;  // these two are of the latest attempt
   int nodes = 1;
+  bool is_elastic = false;
   int attempts = 0;
   std::optional<int> exit_code;  // none while the job runs, and if its daemon died
   int stop_signal = 0;
@@ -95,6 +97,9 @@ struct RunRecord {
   std::string last_stall;
   std::vector<Episode> episodes;
   std::vector<Finding> findings;
+  std::vector<Resize> resizes;
+  std::vector<Resume> resumes;
+  std::optional<SavedCheckpoint> checkpoint;  // the latest that was saved
   std::optional<TuningState> tuning;  // if the job's hook is `auto`, or has been
   std::string slurm_job;
   std::vector<int> missing_nodes;   // nodes whose files are not in this folder

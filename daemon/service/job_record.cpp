@@ -23,7 +23,7 @@ JobRecord JobRecord::of(const JobSpec& job, std::optional<Environment> environme
   JobRecord record{.name = job.name,
                    .resources = {job.workers_per_node},
                    .hook = job.hook_spec.name,
-                   .max_restarts = job.restart.max,
+                   .max_restarts = job.min_nodes ? kUnlimitedRestarts : job.restart.max,
                    .yaml = config::to_yaml(job),
                    .environment = std::move(environment)};
   // This throws if the stored job would be too large to read back.

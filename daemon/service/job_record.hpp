@@ -29,6 +29,8 @@ struct JobFile {
 /// form.
 struct JobRecord {
   static constexpr int kFormat = 1;
+  /// `max_restarts` of an elastic job, where a node that comes back uses no restart.
+  static constexpr int kUnlimitedRestarts = INT32_MAX;
 
   uint64_t id = 0;
   std::string name;

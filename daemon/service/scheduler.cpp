@@ -52,6 +52,9 @@ void Scheduler::recover(JobRecord& record) {
     record.end(result_of(run), failure_of(run));
   } else if (record.is_stop_requested) {
     record.end(JobState::kStopped);
+  } else if (record.max_restarts == JobRecord::kUnlimitedRestarts) {
+    record.state = JobState::kQueued;
+    spdlog::info("elastic job {} was interrupted, and joins again", in_quotes(record.name));
   } else if (record.has_restart_left()) {
     record.state = JobState::kQueued;
     spdlog::info("job {} was interrupted, and resumes with restart {} of {}",

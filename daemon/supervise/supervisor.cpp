@@ -18,6 +18,7 @@ void Supervisor::start(bool may_restart) {
 void Supervisor::on_exit(size_t process, const Exit& exit) {
   exits_.resize(std::max(exits_.size(), process + 1));
   exits_[process] = exit;
+  on_handed_over(process);
   stop_if_cause_is_clear();
   if (is_running() && running_workers().size() + 1 == workers_)
     enter(Phase::kRunning, kEarlyExitWarning);
@@ -28,6 +29,11 @@ void Supervisor::on_gone(size_t process) {
   if (phase_ >= Phase::kStopping && not_gone_.empty()) end_attempt();
 }
 
+void Supervisor::on_handed_over(size_t worker) {
+  std::erase(handing_over_, worker);
+  if (phase_ == Phase::kHandingOver && handing_over_.empty()) signal_all();
+}
+
 void Supervisor::on_time() {
   if (env_.now() < deadline_) {
     env_.wake_at(deadline_);
@@ -35,7 +41,10 @@ void Supervisor::on_time() {
     enter(Phase::kRunning, std::nullopt);
     env_.notice(Notice::kStillRunning, running_workers());
   } else if (phase_ == Phase::kBlaming) {
-    stop_all(SIGTERM);
+    stop_all(SIGTERM, /*hands_over=*/true);
+  } else if (phase_ == Phase::kHandingOver) {
+    env_.notice(Notice::kSlowHandover, handing_over_);
+    signal_all();
   } else if (phase_ == Phase::kStopping) {
     env_.notice(Notice::kIgnoredStop, not_gone_);
     kill_all();
@@ -49,9 +58,10 @@ void Supervisor::on_time() {
   }
 }
 
-void Supervisor::request_stop(int signal) {
+void Supervisor::request_stop(int signal, bool job_goes_on) {
   if (stop_signal_ == 0) stop_signal_ = signal;
-  if (is_running() || phase_ == Phase::kBlaming) stop_all(signal);
+  if (is_running() || phase_ == Phase::kBlaming) stop_all(signal, job_goes_on);
+  if (phase_ == Phase::kHandingOver && (!job_goes_on || signal == SIGKILL)) signal_all();
   if (signal == SIGKILL && phase_ == Phase::kStopping) kill_all();
   if (phase_ == Phase::kAwaitingRelease) enter(Phase::kKilling, Duration());
 }
@@ -66,7 +76,7 @@ void Supervisor::fail_for_stall(size_t process) {
   stalled_ = {.process = process, .exit = {.code = 1, .at = env_.now()}, .stalled = true};
   has_failed_ = true;
   listener_.on_failure(*stalled_);
-  stop_all(SIGTERM);
+  stop_all(SIGTERM, /*hands_over=*/true);
 }
 
 // The rank at fault may still be exiting, and a signal would then hide its own exit code.
@@ -90,7 +100,7 @@ void Supervisor::stop_if_cause_is_clear() {
   }
   if (cause && !is_victim && cause->exit.failed_at() == first && !workers.empty())
     env_.notice(Notice::kFailed, {cause->process});
-  stop_all(SIGTERM);
+  stop_all(SIGTERM, /*hands_over=*/true);
 }
 
 void Supervisor::enter(Phase phase, std::optional<Duration> timeout) {
@@ -99,10 +109,20 @@ void Supervisor::enter(Phase phase, std::optional<Duration> timeout) {
   env_.wake_at(deadline_);
 }
 
-void Supervisor::stop_all(int signal) {
+void Supervisor::stop_all(int signal, bool hands_over) {
   stopped_at_ = env_.now();
+  signal_ = signal;
+  handing_over_.clear();
+  for (const size_t worker : running_workers()) {
+    if (hands_over && env_.ask_for_handover(worker)) handing_over_.push_back(worker);
+  }
+  if (handing_over_.empty()) return signal_all();
+  enter(Phase::kHandingOver, std::max(kHandoverTimeout, stop_grace_));
+}
+
+void Supervisor::signal_all() {
   enter(Phase::kStopping, stop_grace_);
-  for (const size_t worker : running_workers()) env_.stop(worker, signal);
+  for (const size_t worker : running_workers()) env_.stop(worker, signal_);
 }
 
 void Supervisor::kill_all() {

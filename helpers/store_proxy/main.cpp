@@ -6,11 +6,13 @@
 //
 // Each line of stdin is a queue's name, a space and a message, which the proxy pushes to that
 // queue. It prints an empty line once it is connected, and then a line for each message that
-// arrives in the queue INBOX. Given a descriptor, it hosts the store. It exits at the end of stdin,
+// arrives in the queue INBOX, or in the one that $DDPD_PRIVATE_QUEUE names. Given a descriptor, it hosts the store. It exits at the end of stdin,
 // or with status 1 when the store is lost.
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include <iostream>
+
+#include "protocol/variables.hpp"
 
 namespace {
 
@@ -27,13 +29,15 @@ constexpr std::chrono::seconds kConnectTimeout{3};
   std::_Exit(1);
 }
 
+void print(std::vector<uint8_t> message) {
+  message.push_back('\n');
+  std::fwrite(message.data(), 1, message.size(), stdout);
+  std::fflush(stdout);
+}
+
 void deliver(const c10::intrusive_ptr<c10d::Store>& store, const std::string& inbox) try {
   store->setTimeout(kMaxWait);
-  for (std::vector<uint8_t> message;; message = store->queuePop(inbox, /*block=*/true)) {
-    message.push_back('\n');
-    std::fwrite(message.data(), 1, message.size(), stdout);
-    std::fflush(stdout);
-  }
+  while (true) print(store->queuePop(inbox, /*block=*/true));
 } catch (const std::exception& error) {
   exit_with_error(error);
 }
@@ -49,7 +53,11 @@ int main(int argc, char** argv) try {
                                 .timeout = argc > 5 ? timeout : std::min(timeout, kConnectTimeout)};
   if (options.isServer) options.masterListenFd = std::stoi(argv[5]);
   const auto store = c10::make_intrusive<c10d::TCPStore>(argv[1], options);
-  std::thread(deliver, store->clone(), argv[3]).detach();
+  const auto reader = store->clone();
+  print({});
+  std::thread(deliver, reader, argv[3]).detach();
+  if (const char* queue = std::getenv(ddpd::variable::kPrivateQueue); queue != nullptr && *queue != 0)
+    std::thread(deliver, store->clone(), queue).detach();
 
   store->setTimeout(timeout);
   std::ios::sync_with_stdio(false);

@@ -6,17 +6,25 @@ void JobMetrics::add(size_t process, const std::string& rank) {
   const std::scoped_lock lock(mutex_);
   if (process < workers_.size()) return;
   workers_.push_back({{rank}});
-  if (auto earlier = removed_.extract(rank))
-    workers_.back().accumulated.measured = std::move(earlier.mapped());
+  WorkerSnapshot& added = workers_.back().accumulated;
+  if (auto earlier = removed_.extract(rank)) added = std::move(earlier.mapped());
+  added.steps.skip_to(skipped_to_);
 }
 
 void JobMetrics::truncate(size_t workers) {
   const std::scoped_lock lock(mutex_);
   for (; workers_.size() > workers; workers_.pop_back()) {
     Worker& last = workers_.back();
-    Measurements& counts = removed_[last.accumulated.rank] = std::move(last.accumulated.measured);
-    if (last.regions) counts += last.regions->own().read();
+    if (last.regions) last.accumulated.measured += last.regions->own().read();
+    last.accumulated.up = false;
+    removed_[last.accumulated.rank] = last.accumulated;
   }
+}
+
+void JobMetrics::skip_to(uint64_t step) {
+  const std::scoped_lock lock(mutex_);
+  skipped_to_ = step;
+  for (Worker& worker : workers_) worker.accumulated.steps.skip_to(step);
 }
 
 template <typename Visit>
@@ -67,7 +75,7 @@ void JobMetrics::add_shortest_waits(uint64_t step, uint64_t all_ns, uint64_t gra
 
 uint64_t JobMetrics::steps() {
   const std::scoped_lock lock(mutex_);
-  if (workers_.empty()) return 0;
+  if (workers_.empty()) return skipped_to_;
   const Worker& first = workers_.front();
   return (first.spawned.empty() ? first.accumulated : first.spawned.begin()->second).steps.end();
 }
@@ -101,6 +109,9 @@ JobSnapshot JobMetrics::snapshot() {
     const std::scoped_lock lock(mutex_);
     if (i >= workers_.size()) {
       result.info = info_;
+      for (const auto& [rank, former] : removed_) {
+        if (former.steps.total().count > 0) result.former_workers.push_back(former);
+      }
       if (!result.workers.empty()) result.workers.front().shortest_waits = shortest_waits_;
       return result;
     }

@@ -29,6 +29,8 @@ struct JobInfo {
   int world_size = 0;
   std::string slurm_job;
   int restarts = 0;
+  std::optional<int> resizes;                // of an elastic job
+  std::optional<uint64_t> dropped_messages;  // of a job on several nodes
   int hook_switches = 0;
   bool has_unattached_worker = false;  // a worker ran torch in a Python that had not loaded ddpd
   bool is_stalled = false;
@@ -43,6 +45,7 @@ struct JobInfo {
 struct JobSnapshot {
   JobInfo info;
   std::vector<WorkerSnapshot> workers;
+  std::vector<WorkerSnapshot> former_workers;  // ranks that this node had before a resize
 };
 
 /// One job's metrics over all its attempts. The event loop updates it, and any thread may take a
@@ -56,6 +59,9 @@ class JobMetrics {
 
   /// Removes the processes from this number on. If one is added again, its counts go on.
   void truncate(size_t workers);
+
+  /// Has every process number its next step at least so, as those of other nodes do.
+  void skip_to(uint64_t step);
 
   /// Gives a worker the region for its next attempt, and keeps the counts of the last one.
   void set_region(size_t worker, std::unique_ptr<WorkerRegions> regions);
@@ -104,7 +110,8 @@ class JobMetrics {
   JobInfo info_;
   StepLog shortest_waits_;
   std::vector<Worker> workers_;
-  std::map<std::string, Measurements> removed_;  // by `rank` label
+  std::map<std::string, WorkerSnapshot> removed_;  // by `rank` label
+  uint64_t skipped_to_ = 0;
 };
 
 }  // namespace ddpd

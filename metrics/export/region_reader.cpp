@@ -127,10 +127,10 @@ Steps RegionReader::recent_steps() const {
   return sum;
 }
 
-std::vector<std::string> RegionReader::take_guard_reports() {
-  const region::GuardRing& ring = region_->script.guard;
+std::vector<std::string> RegionReader::take_reports() {
+  const region::ReportRing& ring = region_->script.reports;
   const uint64_t end = ring.written;
-  const uint64_t first = std::exchange(guard_bytes_taken_, end);
+  const uint64_t first = std::exchange(report_bytes_taken_, end);
   if (end - first > ring.bytes.size()) return {};
   std::string text;
   for (uint64_t at = first; at != end; ++at) text += ring.bytes[at % ring.bytes.size()];
@@ -144,6 +144,12 @@ std::optional<std::string> RegionReader::stacks() const {
   const region::ScriptStatus& script = region_->script;
   if (script.stacks_request.answered != script.stacks_request.wanted) return std::nullopt;
   return text_of(script.stacks);
+}
+
+bool RegionReader::ask_for_handover() {
+  auto state = region::Handover::kOffered;
+  return region_->script.handover.compare_exchange_strong(state, region::Handover::kWanted) ||
+         state == region::Handover::kStarted;
 }
 
 WorkerFlags RegionReader::flags() const {

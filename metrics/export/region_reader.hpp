@@ -32,8 +32,8 @@ class RegionReader {
   /// Sums the steps of the last few seconds, and at least one.
   Steps recent_steps() const;
 
-  /// Returns the guard's lines since the last call, without those that have been overwritten.
-  std::vector<std::string> take_guard_reports();
+  /// Returns the worker's reports since the last call, without those that have been overwritten.
+  std::vector<std::string> take_reports();
 
   ProgressSample sample() const;
   WorkerFlags flags() const;
@@ -45,6 +45,10 @@ class RegionReader {
 
   /// Returns none until the latest request has been answered.
   std::optional<std::string> stacks() const;
+
+  /// Returns false if the worker has nothing to hand over, or has done so.
+  bool ask_for_handover();
+  region::Handover handover() const { return region_->script.handover; }
 
  private:
   template <typename Value>
@@ -62,7 +66,7 @@ class RegionReader {
   uint64_t dropped_ = 0;
   uint64_t steps_read_ = 0;
   uint64_t steps_taken_ = 0;
-  uint64_t guard_bytes_taken_ = 0;
+  uint64_t report_bytes_taken_ = 0;
 };
 
 }  // namespace ddpd

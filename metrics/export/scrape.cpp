@@ -119,6 +119,15 @@ void add_job(Page& page, const JobInfo& job) {
              1);
   page.counter("ddpd_job_restarts_total", "Restarts of the job after a failure.", {name},
                job.restarts);
+  if (job.resizes) {
+    page.counter("ddpd_job_resizes_total", "Times that the elastic job's world size has changed.",
+                 {name}, *job.resizes);
+  }
+  if (job.dropped_messages) {
+    page.counter("ddpd_rendezvous_messages_dropped_total",
+                 "Messages between the daemons that were unsigned, forged or replayed.", {name},
+                 static_cast<double>(*job.dropped_messages));
+  }
   page.counter("ddpd_job_hook_switches_total", "Times that the running job's hook was switched.",
                {name}, job.hook_switches);
   page.gauge("ddpd_job_stalled", "Whether ranks have waited for longer than stall.warn_after.",

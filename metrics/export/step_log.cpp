@@ -26,11 +26,10 @@ void StepLog::add(uint64_t first_step, const Steps& steps) {
   end_ = std::max(end_, first_step + std::min(steps.count, kLastStep));
 }
 
-void StepLog::append(const StepLog& later) {
-  const uint64_t first = end_;
-  coarsen(later.stride_);
-  for (size_t i = 0; i < later.blocks_.size(); ++i)
-    add(first + (i * later.stride_), later.blocks_[i]);
+void StepLog::add_all(const StepLog& other, uint64_t first) {
+  coarsen(other.stride_);
+  for (size_t i = 0; i < other.blocks_.size(); ++i)
+    add(first + (i * other.stride_), other.blocks_[i]);
 }
 
 void StepLog::coarsen(uint64_t stride) {

@@ -39,7 +39,9 @@ class StepLog {
   /// Adds `steps`, which begin at `first_step`. Steps that were missed are left out of their block.
   void add(uint64_t first_step, const Steps& steps);
   /// Adds the steps of a later log, which counts from 0 again.
-  void append(const StepLog& later);
+  void append(const StepLog& later) { add_all(later, end_); }
+  /// Adds the steps of a log that numbers them as this one does.
+  void merge(const StepLog& other) { add_all(other, 0); }
   /// Has append() continue at `step`, if the log ends before it.
   void skip_to(uint64_t step) { end_ = std::max(end_, step); }
 
@@ -53,6 +55,8 @@ class StepLog {
   Steps total() const;
 
  private:
+  void add_all(const StepLog& other, uint64_t first);
+
   uint64_t stride_ = 1;
   uint64_t end_ = 0;
   std::vector<Steps> blocks_;

@@ -15,6 +15,7 @@ class WorkerRegions {
   explicit WorkerRegions(int world_size = 1);
 
   const SealedMemory& memory() const { return memory_; }
+  void set_world_size(int world_size) { own_region().world_size = world_size; }
   RegionReader& own() { return own_; }
 
   class Spawned {

@@ -45,7 +45,16 @@ void ddpd_answer_line(const char* line, int has_other_threads, int has_non_daemo
 void ddpd_answer_stacks(const char* stacks);
 
 /* Sends a line of JSON to the daemon. Only one thread may call it at a time. */
-void ddpd_guard_report(const char* line);
+void ddpd_report(const char* line);
+
+/* As open_inherited(), of protocol/inherited_memory.hpp, for memory of any size. */
+int ddpd_open_inherited(const char* address);
+
+/* Takes a Handover of script_status.hpp. */
+void ddpd_set_handover(uint32_t state);
+
+/* Blocks until a handover is wanted, or has started. It needs a daemon. */
+void ddpd_await_handover(void);
 
 /* Whether any process of this worker has reached that Milestone. */
 int ddpd_has_milestone(uint32_t milestone);

@@ -71,3 +71,5 @@ void ddpd_note_milestone(uint32_t milestone) {
 int ddpd_has_milestone(uint32_t milestone) {
   return attached != nullptr && (attached->milestones & milestone) != 0 ? 1 : 0;
 }
+
+int ddpd_open_inherited(const char* address) { return ddpd::open_inherited(address, 0); }

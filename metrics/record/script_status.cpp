@@ -56,9 +56,18 @@ void ddpd_answer_stacks(const char* stacks) {
   script.stacks_request.answered = script.stacks_request.wanted.load();
 }
 
-void ddpd_guard_report(const char* line) {
+void ddpd_set_handover(uint32_t state) {
+  if (attached != nullptr) attached->script.handover = static_cast<region::Handover>(state);
+}
+
+void ddpd_await_handover() {
+  constexpr timespec kPollInterval{.tv_nsec = 10'000'000};
+  while (attached->script.handover < region::Handover::kWanted) ::nanosleep(&kPollInterval, nullptr);
+}
+
+void ddpd_report(const char* line) {
   if (attached == nullptr) return;
-  region::GuardRing& ring = attached->script.guard;
+  region::ReportRing& ring = attached->script.reports;
   uint64_t at = ring.written;
   for (const char byte : std::string_view(line)) ring.bytes[at++ % ring.bytes.size()] = byte;
   ring.bytes[at++ % ring.bytes.size()] = '\n';

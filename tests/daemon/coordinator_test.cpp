@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "daemon/coordinator/codec.hpp"
+#include "tests/daemon/scripted_nodes.hpp"
 
 namespace ddpd::message {
 namespace {
@@ -13,89 +13,6 @@ using namespace std::chrono_literals;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
-
-// Nodes that send what the test says, and otherwise only heartbeats, on a clock that it advances.
-class Nodes : public Coordinator::Env {
- public:
-  explicit Nodes(int size, int restarts = 0, std::string step = "", int earlier_attempts = 0)
-      : job_{.restart = {.max = restarts, .backoff = 1s}},
-        placement_{.nodes = size, .step = std::move(step)} {
-    Hello own = hello(0);
-    own.run.attempts = earlier_attempts;
-    coordinator_ = std::make_unique<Coordinator>(job_, placement_, "0", own, "run", *this);
-    coordinator_->advance();
-  }
-
-  Hello hello(int node) const {
-    return {.nodes = placement_.nodes,
-            .daemon = std::to_string(node),
-            .host = "host" + std::to_string(node),
-            .workers = 2,
-            .node = node};
-  }
-  void say(int node, const ToCoordinator& message, uint64_t sequence = 0) {
-    coordinator_->receive({std::to_string(node), sequence, message});
-    coordinator_->advance();
-  }
-  void meet() {
-    for (int node = 1; node < placement_.nodes; ++node) say(node, hello(node));
-  }
-  void succeed(int node) { say(node, AttemptDone{.succeeded = {2 * node, (2 * node) + 1}}); }
-  void fail(int node, int exit_code, Duration age = {}, bool lost_peer = false) {
-    say(node, AttemptDone{RootCause{.id = {false, 2 * node}, .node = node, .exit_code = exit_code},
-                          {age, lost_peer}});
-  }
-  void advance(Duration duration, int silent = -1) {
-    for (const Time end = time_ + duration; time_ < end;) {
-      time_ += 1s;
-      for (int node = 0; node < placement_.nodes; ++node) {
-        if (node != silent) say(node, Heartbeat{});
-      }
-    }
-  }
-
-  /// Takes the first message of this kind that the node has been sent.
-  template <typename Message>
-  std::optional<Message> take(int node) {
-    auto& inbox = inboxes_[std::to_string(node)];
-    const auto found = std::ranges::find_if(
-        inbox, [](const auto& sent) { return std::holds_alternative<Message>(sent.body); });
-    if (found == inbox.end()) return std::nullopt;
-    Message message = std::get<Message>(found->body);
-    inbox.erase(found);
-    return message;
-  }
-  template <typename Message>
-  Message expect(int node) {
-    const std::optional<Message> message = take<Message>(node);
-    EXPECT_TRUE(message.has_value()) << typeid(Message).name();
-    return message.value_or(Message());
-  }
-  size_t bytes_for(int node) {
-    size_t bytes = 0;
-    for (const auto& sent : inboxes_[std::to_string(node)]) bytes += encode(sent).size();
-    return bytes;
-  }
-
-  std::vector<std::string> warnings;
-
- private:
-  Time now() override { return time_; }
-  void send(const Envelope<ToNode>& envelope) override {
-    inboxes_[envelope.inbox].push_back(envelope);
-  }
-  void warn(const std::string& text) override { warnings.push_back(text); }
-  AttemptEndpoints endpoints_of(int /*attempt*/,
-                                const std::vector<std::string>& /*peers*/) override {
-    return {};
-  }
-
-  JobSpec job_;
-  NodePlacement placement_;
-  Time time_{1h};
-  std::map<std::string, std::vector<Envelope<ToNode>>> inboxes_;
-  std::unique_ptr<Coordinator> coordinator_;
-};
 
 // Rank 0 waits for rank 2, and then fails by `signal`.
 RootCause cause_after_a_stall(int signal, bool has_ended) {
@@ -159,7 +76,7 @@ TEST(Coordinator, StartsWhenAllHaveComeAndEndsWhenAllAreDone) {
   EXPECT_TRUE(nodes.take<Welcome>(2));
   EXPECT_FALSE(nodes.take<StartAttempt>(2));
   nodes.say(1, nodes.hello(1));
-  EXPECT_EQ(nodes.expect<StartAttempt>(2).ranks, (RankAssignment{2, 3, 4, 6, 4, 6, "2(x3)"}));
+  EXPECT_EQ(nodes.expect<StartAttempt>(2).ranks, (RankAssignment{2, 2, 3, 4, 6, 4, 6, "2(x3)"}));
   nodes.succeed(2);
   nodes.succeed(0);
   EXPECT_FALSE(nodes.take<JobEnd>(2));
@@ -210,7 +127,7 @@ TEST(Coordinator, BlamesTheEarliestFailureThatIsNoVictimsWhicheverIsHeardFirst) 
   nodes.fail(1, 7, 100ms);
   EXPECT_TRUE(nodes.take<AbortAttempt>(0));
   nodes.fail(2, 9, 200ms);
-  EXPECT_EQ(nodes.expect<Restart>(0).cause.exit_code, 9);
+  EXPECT_EQ(nodes.expect<Restart>(0).cause.value_or(RootCause()).exit_code, 9);
   nodes.advance(1s);
   EXPECT_EQ(nodes.expect<StartAttempt>(0).run.attempts, 1);
   nodes.succeed(0);
@@ -241,7 +158,7 @@ TEST(Coordinator, WaitsForALostNodeOnlyWhereItCanComeBack) {
                 RootCause::Kind::kNodeLost);
       continue;
     }
-    EXPECT_EQ(nodes.expect<Restart>(0).cause.kind, RootCause::Kind::kNodeLost);
+    EXPECT_EQ(nodes.expect<Restart>(0).cause.value_or(RootCause()).kind, RootCause::Kind::kNodeLost);
     nodes.advance(10min + 1s, /*silent=*/1);
     EXPECT_THAT(nodes.expect<JobEnd>(0).error, HasSubstr("missing: node 1 (host1)"));
   }
@@ -349,7 +266,7 @@ TEST(Coordinator, WhatANodeIsSentDoesNotGrowWithTheirNumber) {
     nodes.advance(5s);
     return nodes.bytes_for(1);
   };
-  EXPECT_LT(bytes_among(256), bytes_among(2) + 20);  // the numbers have more digits
+  EXPECT_LT(bytes_among(256), bytes_among(2) + 24);  // the numbers have more digits
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <map>
+#include <set>
 
 namespace ddpd {
 namespace {
@@ -48,6 +49,7 @@ class Processes : public Supervisor::Env, public Supervisor::Listener {
   Time now() override { return time_; }
 
   Supervisor supervisor;
+  std::set<size_t> keeping_workers;
   bool is_over = false;
   std::vector<Failure> causes;  // at most one
   std::vector<size_t> succeeded;
@@ -55,6 +57,7 @@ class Processes : public Supervisor::Env, public Supervisor::Listener {
 
  private:
   void wake_at(Time time) override { alarm_ = time; }
+  bool ask_for_handover(size_t worker) override { return keeping_workers.contains(worker); }
   void stop(size_t process, int signal) override {
     actions_.push_back((signal == SIGINT ? "interrupt " : "stop ") + std::to_string(process));
   }
@@ -193,6 +196,29 @@ TEST(Supervisor, BeforeARestartItWaitsLongerForAProcessThatMayHoldAGpu) {
     if (then == "a stop") job.supervisor.request_stop(SIGTERM);
     job.advance(then == "it stays" ? Supervisor::kReleaseTimeout : 0s);
     EXPECT_TRUE(job.is_over) << then;
+  }
+}
+
+TEST(Supervisor, NoWorkerIsSignalledUntilAllHaveHandedOverOrExited) {
+  Processes job(4);
+  job.keeping_workers = {1, 2};
+  job.exit(0, {.code = 7});
+  job.supervisor.on_handed_over(1);
+  EXPECT_THAT(job.take(), IsEmpty());
+  job.exit(2, {.code = 1});
+  EXPECT_THAT(job.take(), ElementsAre("stop 1", "stop 3"));
+}
+
+TEST(Supervisor, AHandoverHasALimitAndYieldsToAStop) {
+  for (const bool is_stopped : {false, true}) {
+    Processes job(2);
+    job.keeping_workers = {1};
+    job.exit(0, {.code = 7});
+    job.advance(59s);
+    EXPECT_THAT(job.take(), IsEmpty());
+    if (is_stopped) job.supervisor.request_stop(SIGTERM);
+    if (!is_stopped) job.advance(1s);
+    EXPECT_THAT(job.take(), ElementsAre("stop 1"));
   }
 }
 

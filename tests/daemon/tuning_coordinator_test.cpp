@@ -15,7 +15,7 @@ class TuningCoordinatorTest : public testing::Test {
 
   TuningCoordinatorTest() {
     for (const int node : {0, 1}) nodes.add(std::to_string(node), {.node = node}, {});
-    nodes.assign_ranks();
+    nodes.assign_ranks(0);
     tuning.continue_from({.active_hook = requested});
     start_attempt();
   }
@@ -78,7 +78,8 @@ class TuningCoordinatorTest : public testing::Test {
   TuningState state;
   std::vector<std::string> warnings;
   std::array<uint64_t, 2> steps{};
-  NodeTable nodes{2, {}, [this](const auto& envelope) { deliver(envelope); }};
+  NodePlacement placement{.nodes = 2};
+  NodeTable nodes{placement, [this](const auto& envelope) { deliver(envelope); }};
   SwitchCoordinator switches{nodes};
   TuningCoordinator tuning{nodes, switches};
 };

@@ -67,6 +67,7 @@ def user_environment(with_dns=False, **extra):
     """Returns a user's environment, without the variables of the tests or of a batch system."""
     hidden = ("PYTHON", "SLURM_", "PET_", "OMP_", "DDPD_", "NOTIFY_SOCKET", "WATCHDOG_")
     variables = {k: v for k, v in os.environ.items() if not k.startswith(hidden)}
+    variables["XDG_CONFIG_HOME"] = str(BUILD / "tests" / "config")  # for the daemons' secret
     return variables | ({} if with_dns else _NO_DNS) | extra
 
 

@@ -22,7 +22,7 @@ from harness import BUILD, DDPD
 from node import Violation
 from scenario import KINDS, Scenario
 
-PYTHON_EVERY = 10  # every tenth scenario has Python workers
+PYTHON_EVERY = 9  # every ninth scenario has Python workers, which keep their state
 
 
 class Campaign:
@@ -42,7 +42,7 @@ class Campaign:
         targets = fault.targets(scenario) if fault.targets else [None]
         if not targets:
             return
-        workers = scenario.workers()
+        before, workers = scenario.positions(), scenario.workers()
         process_tree = [p for keeper in keepers(scenario) for p in (keeper, *keeper.children(True))]
         self.note(fault.name)
         with fault.inject(scenario, scenario.random.choice(targets)):
@@ -51,6 +51,8 @@ class Campaign:
             scenario.wait_for_steps(not_of=workers if fault.restarts else ())
             if fault.restarts is False and scenario.workers() != workers:
                 raise Violation("needless restart", fault.name)
+            if not fault.may_end_all_ranks:
+                scenario.check_no_step_is_lost(before)
             if fault.is_lasting:
                 scenario.check_counters()
                 others = [f for f in FAULTS if not f.is_lasting and not f.needs_disk]

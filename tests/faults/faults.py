@@ -28,6 +28,7 @@ class Fault:
     restarts: bool | None = False  # whether the job must restart; None if either is right
     is_lasting: bool = False  # it stays active, so another fault can overlap it
     needs_disk: bool = False  # the job needs a writable disk to recover from it
+    may_end_all_ranks: bool = False  # so that none hands its state over
 
 
 def ranks(scenario):
@@ -49,6 +50,10 @@ def store_proxies(scenario):
 
 def daemons(scenario):
     return [node.process for node in scenario.nodes]
+
+
+def dispensable_nodes(scenario):
+    return scenario.nodes[1:] if scenario.kind == "elastic" else []
 
 
 def send(process, number):
@@ -88,8 +93,9 @@ def end_daemon(number):
     def inject(scenario, target):
         if number == signal.SIGKILL and scenario.random.random() < 0.3:
             send(scenario.random.choice(keepers(scenario)), signal.SIGSTOP)
-        # Stopping one node's daemon stops the job on all nodes.
-        ending = [n for n in scenario.nodes if n.process is target or number != signal.SIGKILL]
+        # Stopping one node's daemon stops the job on all nodes, unless that node can just leave.
+        ends_alone = number == signal.SIGKILL or any(n.process is target for n in dispensable_nodes(scenario))
+        ending = [n for n in scenario.nodes if n.process is target or not ends_alone]
         process_tree = [process for n in ending for process in n.process.children(recursive=True)]
         for node in ending:
             node.may_end = True
@@ -105,10 +111,28 @@ def end_daemon(number):
     return inject
 
 
+@contextlib.contextmanager
+def resize(scenario, node):
+    """Takes a node away until the job trains without it, and then starts it again."""
+    process_tree, workers = node.process.children(recursive=True), scenario.workers()
+    send(node.process, scenario.random.choice([signal.SIGKILL, signal.SIGTERM]))
+    scenario.wait_until_gone([node.process, *process_tree])
+    node.process.wait()
+    nodes = scenario.nodes
+    scenario.nodes, scenario.ranks = [other for other in nodes if other is not node], 2
+    scenario.wait_for_steps(not_of=workers)
+    scenario.check_counters()
+    scenario.nodes, scenario.ranks = nodes, 3
+    node.start()
+    yield
+
+
 def command_worker(word):
     @contextlib.contextmanager
     def inject(scenario, _target):
         file = scenario.folder / f"order-{scenario.random.randrange(scenario.ranks)}"
+        if word == "scribble":
+            scenario.scribbled_workers = scenario.workers()
         (scenario.folder / "draft").write_text(f"{word} {scenario.random.randrange(1 << 30)}")
         (scenario.folder / "draft").rename(file)
         scenario.wait_for(lambda: not file.exists(), "a worker to take its command")
@@ -154,6 +178,7 @@ def hang_scrapers(scenario, _target):
         yield
 
 
+ENDS_A_DAEMON = {"needs_disk": True, "may_end_all_ranks": True}
 FAULTS = [
     Fault("kill a rank", crash, ranks, restarts=True),
     Fault("pause a rank", pause, ranks),
@@ -165,8 +190,9 @@ FAULTS = [
     Fault("kill a keeper", kill, keepers, restarts=True),
     Fault("stop a keeper", stop, keepers),
     Fault("kill a store proxy", kill, store_proxies, restarts=True),
-    Fault("kill a daemon", end_daemon(signal.SIGKILL), daemons, restarts=True, needs_disk=True),
-    Fault("end a daemon", end_daemon(signal.SIGTERM), daemons, restarts=True, needs_disk=True),
+    Fault("kill a daemon", end_daemon(signal.SIGKILL), daemons, restarts=True, **ENDS_A_DAEMON),
+    Fault("end a daemon", end_daemon(signal.SIGTERM), daemons, restarts=True, **ENDS_A_DAEMON),
+    Fault("shrink and grow", resize, dispensable_nodes, restarts=True, needs_disk=True),
     Fault("stop a daemon", stop, daemons),
     Fault("full disk", fill_disk, is_lasting=True),
     Fault("read-only disk", make_disk_read_only, is_lasting=True),

@@ -12,7 +12,7 @@ import psutil
 from harness import free_port, is_alive
 from node import Node, Violation
 
-KINDS = ("run", "serve", "nodes")
+KINDS = ("run", "serve", "nodes", "elastic")
 LOSSLESS = ["allreduce", "hybrid", "rpc", "sparse_rpc"]
 LOSSY = ["fp16", "bf16", "int8", "powersgd"]
 ON_TWO_HOSTS = [
@@ -24,7 +24,9 @@ TIMEOUT = 120  # seconds; a longer wait counts as a hang
 
 
 class Scenario:
-    """One job under one `ddpd run` (kind `run`), two of them (`nodes`), or a busy `serve`."""
+    """One job under one `ddpd run` (kind `run`), two (`nodes`), up to three (`elastic`), or a
+    busy `serve`.
+    """
 
     def __init__(self, kind, folder, random, program, worker, is_python):
         self.kind, self.folder, self.random = kind, folder, random
@@ -32,6 +34,10 @@ class Scenario:
         self.disk.mkdir(parents=True)
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256m", "disk", self.disk], check=True)
         self.ranks = 2 if kind == "nodes" or is_python else random.choice([2, 3])
+        if kind == "elastic":
+            self.ranks = 3
+        self.keeps_state = is_python
+        self.scribbled_workers = None  # those of the latest attempt that has had that fault
         if kind == "serve" and not is_python:  # gradients then go through two levels
             self.ranks, worker = 3, [*ON_TWO_HOSTS, *worker]
         self.hooks = random.choice([LOSSLESS, LOSSLESS + LOSSY])
@@ -47,16 +53,18 @@ class Scenario:
             "stop_grace": 0.3,
             "stall": {"warn_after": 1, "fail_after": 4},
         }
+        if is_python:
+            job["keep"] = {"dir": str(self.disk / "keep"), "every": 1}
         own = {"runs_dir": str(self.disk / "runs"), "metrics": {"listen": "127.0.0.1:0"}}
         console = random.choice([subprocess.DEVNULL, subprocess.PIPE])  # nobody reads the pipe
         if kind == "serve":
             (folder / "jobs").mkdir()
             (folder / "jobs" / "train.yaml").write_text(json.dumps(job))
             files = [own | {"state_dir": str(self.disk / "state")}]
-        elif kind == "nodes":
-            rendezvous = {"endpoint": f"127.0.0.1:{free_port()}", "lost_after": 5}
-            job |= own | {"nodes": 2, "workers_per_node": 1}
-            files = [job | {"rendezvous": rendezvous | {"node_rank": node}} for node in (0, 1)]
+        elif kind in ("nodes", "elastic"):
+            rendezvous = {"endpoint": f"127.0.0.1:{free_port()}", "lost_after": 5, "last_call": 1}
+            job |= own | {"nodes": "2:3" if kind == "elastic" else 2, "workers_per_node": 1}
+            files = [job | {"rendezvous": rendezvous | {"node_rank": n}} for n in range(self.ranks)]
         else:
             files = [job | own]
         self.nodes = []
@@ -141,6 +149,14 @@ class Scenario:
 
         self.wait_for(has_advanced, "training to go on")
 
+    def check_no_step_is_lost(self, before):
+        """`before` are the positions before a fault that a rank has survived."""
+        workers = [pid for pid, _ in before]
+        if self.keeps_state and self.workers() != workers != self.scribbled_workers:
+            first, finished = int((self.folder / "first-step").read_text()), min(x for _, x in before)
+            if first < finished:
+                raise Violation("lost step", f"it went back from step {finished} to {first}")
+
     def check_counters(self):
         return sum(node.check_counters() for node in self.nodes)
 
@@ -160,7 +176,7 @@ class Scenario:
 
     def finish(self):
         """Stops the job as a user would, and checks what it leaves behind."""
-        self.nodes[0].process.terminate()
+        self.nodes[0].process.terminate()  # that of node 0 stops an elastic job too
         self.wait_for(lambda: all(n.process.poll() is not None for n in self.nodes), "the end")
         self.wait_until_gone(psutil.Process().children(recursive=True))
         if left := [*self.folder.rglob("*.sock"), *self.disk.rglob("targets.json")]:

@@ -1,6 +1,10 @@
-"""Trains forever, logs wrong gradients, and misbehaves on command. worker.cpp does the same."""
+"""Trains forever, logs wrong gradients, and misbehaves on command.
+
+worker.cpp does the same, but keeps no state.
+"""
 
 import contextlib
+import itertools
 import mmap
 import os
 import random
@@ -12,6 +16,8 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+
+import ddpd
 
 
 class Probe(torch.nn.Module):
@@ -48,13 +54,24 @@ dist.init_process_group("gloo")
 rank, world_size = dist.get_rank(), dist.get_world_size()
 model = torch.nn.parallel.DistributedDataParallel(Probe(), bucket_cap_mb=0.1)
 progress = os.open(f"progress-{rank}", os.O_WRONLY | os.O_CREAT)
-for step in range(1, 2**62):
+optimizer = torch.optim.SGD([model.module.small, model.module.large], lr=1)
+ddpd.keep(model=model, optimizer=optimizer)
+first_step = None
+for step in ddpd.resume(itertools.count(1)):
+    if not all((one == 1 - step).all() for one in optimizer.param_groups[0]["params"]):
+        Path("wrong").write_text(f"rank {rank}, step {step}: the kept weights are another step's")
+    if first_step is None and rank == 0:
+        Path("draft-0").write_text(str(first_step := step))
+        Path("draft-0").rename("first-step")
     factor = 8 + step % 7
     model(factor * (rank + 1)).backward()
     for parameter in model.parameters():
         error = parameter.grad.to_dense() / (factor * (world_size + 1) / 2) - 1
         if not error.abs().max() <= float(os.environ["TOLERANCE"]):
             Path("wrong").write_text(f"rank {rank}, step {step}")
+    for parameter in optimizer.param_groups[0]["params"]:
+        parameter.grad.fill_(1)
+    optimizer.step()
     model.zero_grad()
     os.pwrite(progress, struct.pack("qq", os.getpid(), step), 0)
     with contextlib.suppress(FileNotFoundError):

@@ -77,7 +77,7 @@ void region(std::string_view input) {
     metrics.poll(worker, [&](std::optional<int>, bool, RegionReader& reader) {
       trackers[worker].update(reader.sample(), std::chrono::seconds(1));
       reader.take_steps();
-      reader.take_guard_reports();
+      reader.take_reports();
       MergedStacks().add(0, reader.stacks().value_or(""));
     });
     const std::array statuses{trackers[0].status(), trackers[1].status()};

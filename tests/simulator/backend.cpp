@@ -147,8 +147,15 @@ WorkPtr Backend::run(const std::string& op, bool is_async, const Tensors& inputs
   // returns no Work for it.
   const c10::Stream stream = is_async ? after_current("collectives", outputs.at(0))
                                       : current_stream(outputs.at(0).device());
-  const double start = latest_start(Device::get().start_collective(op, stream, inputs, outputs));
-  if (!is_stuck_) transfer(in, out)->wait();
+  double start = Device::get().start_collective(op, stream, inputs, outputs);
+  try {
+    start = latest_start(start);
+    if (!is_stuck_) transfer(in, out)->wait();
+  } catch (const std::exception&) {
+    if (!Device::get().hangs_without_peer()) throw;
+    is_stuck_ = true;
+    start = kNever;
+  }
   Device::get().end_collective(stream, start, std::max(total_bytes(in), total_bytes(out)));
   if (!is_async) return nullptr;
   return c10::make_intrusive<Work>(stream, inputs, outputs);

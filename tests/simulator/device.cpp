@@ -52,7 +52,8 @@ void Device::launch(const std::string& op, c10::Device device, const Tensors& re
   lock.lock();
   const c10::Stream stream = current_stream(device);
   count(stream.id() == 0 ? "ops on the default stream" : "ops on other streams");
-  const auto bytes = static_cast<double>(begin_op(op, key_of(stream), reads, writes));
+  const auto bytes = static_cast<double>(
+      begin_op(op, key_of(stream), reads, is_stuck(device) ? Tensors() : writes));
   timeline_.run_op(key_of(stream),
                    seconds + settings_.op_seconds + (bytes * settings_.op_seconds_per_byte));
 }
@@ -216,6 +217,11 @@ void Device::check_context(const std::string& what, c10::DeviceIndex device) {
   const c10::Device own = current_device();
   if (own.index() != device && !contexts_.contains(own.index()))
     report(c10::str("context: ", what, " on a thread whose device is ", own));
+}
+
+bool Device::is_stuck(c10::Device device) {
+  const std::scoped_lock lock(mutex_);
+  return timeline_.record(key_of(current_stream(device)), /*has_timing=*/false) == kNever;
 }
 
 void Device::configure(double Settings::* setting, double value) {

@@ -66,6 +66,10 @@ class Device {
   size_t on_free(const void* block);
   void record_stream(const void* block, c10::Stream stream);
 
+  bool hangs_without_peer() const { return settings_.hangs_without_peer != 0; }
+  /// Whether the current stream will never reach its next op, which must then change no value.
+  bool is_stuck(c10::Device device);
+
   void configure(double Settings::* setting, double value);
   void count(const std::string& name, int64_t amount = 1);
   std::map<std::string, int64_t> counts();

@@ -39,6 +39,7 @@ void configure(const std::string& name, double value) {
       {"contention", &Settings::contention},
       {"launch_queue_depth", &Settings::launch_queue_depth},
       {"host_lateness", &Settings::host_lateness},
+      {"hangs_without_peer", &Settings::hangs_without_peer},
       {"one_hardware_queue", &Settings::one_hardware_queue},
       {"queries_block", &Settings::queries_block},
       {"drop_high_priority_waits", &Settings::drop_high_priority_waits},

@@ -41,7 +41,7 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_bloc
   }
   if (non_blocking && !is_on_device(to) && to.is_floating_point()) {
     device.copy_to_host_later(stream, to, host_view(from).clone());
-  } else {
+  } else if (!is_on_device(to) || !device.is_stuck(stream.device())) {
     host_view(to).copy_(host_view(from));
   }
   return to;
@@ -92,8 +92,9 @@ class CpuCall {
 
   void launch(std::span<c10::IValue> results) {
     const c10::DeviceGuard guard(device_);
-    for (const at::Tensor& tensor : writes_)
-      write_back(tensor, views_[tensor.unsafeGetTensorImpl()]);
+    for (const at::Tensor& tensor : writes_) {
+      if (!is_unchangeable(tensor)) write_back(tensor, views_[tensor.unsafeGetTensorImpl()]);
+    }
     for (c10::IValue& value : results) {
       replace_tensors(value, [this](const at::Tensor& result) {
         const auto found = written_.find(result.unsafeGetTensorImpl());
@@ -105,6 +106,10 @@ class CpuCall {
   }
 
  private:
+  static bool is_unchangeable(const at::Tensor& tensor) {
+    return tensor.numel() > 0 && Device::get().is_stuck(tensor.device());
+  }
+
   at::Tensor view_of(const c10::Argument& argument, const at::Tensor& tensor) {
     if (!is_on_device(tensor)) {
       TORCH_CHECK(tensor.dim() == 0 || argument.name() == "indices", name_,
@@ -117,6 +122,7 @@ class CpuCall {
     device_ = tensor.device();
     at::Tensor& view = views_[tensor.unsafeGetTensorImpl()];
     if (!view.defined()) view = host_view(tensor);
+    if (alias != nullptr && is_unchangeable(tensor)) view = view.clone();
     if (alias != nullptr) written_[view.unsafeGetTensorImpl()] = tensor;
     (alias != nullptr ? writes_ : reads_).push_back(tensor);
     return view;

@@ -18,6 +18,8 @@ struct Settings {
   /// drift apart by themselves, but the backend keeps them in step.
   double host_lateness = 0;
 
+  /// As under NCCL: a collective with a rank that has died never ends, and raises no error.
+  double hangs_without_peer = 0;
   /// As under CUDA_DEVICE_MAX_CONNECTIONS=1: the work of all streams starts in the order of launch.
   double one_hardware_queue = 0;
   /// A query of an event blocks while another thread waits for the device, as CUDA's may.

@@ -110,6 +110,8 @@ PYBIND11_MODULE(_native, module) {
       use_device(device);
     });
   });
+  module.def("rebuild_order", compat::rebuild_order);
+  module.def("set_rebuild_order", compat::set_rebuild_order);
   module.def("note_training_thread", note_training_thread);
   module.def("begin_coalescing", begin_coalescing);
   module.def("end_coalescing", end_coalescing, without_gil);

@@ -11,20 +11,25 @@ from typing import TYPE_CHECKING, NoReturn
 if TYPE_CHECKING:
     from torch._C._distributed_c10d import TCPStore
 
+_stdout_lock = threading.Lock()
+
 
 def _exit_with_error(error: Exception) -> NoReturn:
     print(str(error).partition("\n")[0], file=sys.stderr, flush=True)
     os._exit(1)
 
 
+def _print(message: bytes) -> None:
+    with _stdout_lock:
+        sys.stdout.buffer.write(message + b"\n")
+        sys.stdout.buffer.flush()
+
+
 def _deliver(store: TCPStore, inbox: str) -> None:
     try:
         store.set_timeout(datetime.timedelta(days=20))
-        message = b""
         while True:
-            sys.stdout.buffer.write(message + b"\n")
-            sys.stdout.buffer.flush()
-            message = store.queue_pop(inbox)
+            _print(store.queue_pop(inbox))
     except Exception as error:
         _exit_with_error(error)
 
@@ -47,8 +52,10 @@ def _proxy(host: str, port: str, inbox: str, seconds: str, listening: str | None
         master_listen_fd=None if listening is None else int(listening),
     )
     store.set_timeout(timeout)
-    reader = TCPStore(host, int(port), timeout=timeout, wait_for_workers=False)
-    threading.Thread(target=_deliver, args=(reader, inbox), daemon=True).start()
+    _print(b"")
+    for queue in filter(None, (inbox, os.environ.get("DDPD_PRIVATE_QUEUE"))):
+        reader = TCPStore(host, int(port), timeout=timeout, wait_for_workers=False)
+        threading.Thread(target=_deliver, args=(reader, queue), daemon=True).start()
     for line in sys.stdin.buffer:
         queue, _, message = line.decode().rstrip("\n").partition(" ")
         store.queue_push(queue, message)

@@ -21,18 +21,21 @@ const std::array<HookSpec, 4>& hooks() {
 
 }  // namespace
 
-Cluster::Cluster(int nodes, std::mt19937_64& random, Counts& counts)
-    : random_(random), counts_(counts), uses_codec_(nodes == 2 && chance(2)), links_(nodes) {
+Cluster::Cluster(int nodes, std::optional<int> min_nodes, std::mt19937_64& random, Counts& counts)
+    : random_(random), counts_(counts), uses_codec_(nodes <= 4 && chance(2)), links_(nodes) {
   job = {.workers_per_node = Node::kWorkers,
-         .rendezvous = {.timeout = 20s, .lost_after = 5s},
+         .rendezvous = {.timeout = 20s, .lost_after = 5s, .last_call = up_to(2s)},
          .hook_spec = hooks()[0],
          .restart = {.max = pick(4), .backoff = up_to(1s)},
          .stop_grace = 2s,
          .stall = {.warn_after = 1s, .fail_after = 2s, .include_script = true}};
-  placement = {.nodes = nodes, .host = "host0", .step = chance(25) ? "a SLURM step" : ""};
+  placement = {.nodes = nodes, .min_nodes = min_nodes, .host = "host0", .step = chance(25) ? "a SLURM step" : ""};
   training_time = 1s + up_to(4s);
   nodes_.resize(nodes);
-  for (int number = 0; number < nodes; ++number) start_daemon(number);
+  for (int number = 0; number < nodes; ++number) {
+    const bool is_late = min_nodes && number > 0 && chance(50);
+    start_daemon(number, is_late ? up_to(5s) : Duration());
+  }
   // Faults come in bursts, since their interleavings are what is hard.
   Duration at = 600ms;
   for (int faults = pick(7); faults > 0; --faults)
@@ -41,9 +44,9 @@ Cluster::Cluster(int nodes, std::mt19937_64& random, Counts& counts)
 
 Cluster::~Cluster() = default;
 
-void Cluster::start_daemon(int number) {
+void Cluster::start_daemon(int number, Duration delay) {
   nodes_[number] = daemons_.emplace_back(std::make_unique<Node>(*this, number)).get();
-  nodes_[number]->start();
+  nodes_[number]->start(delay);
 }
 
 void Cluster::after(Duration delay, std::function<void()> action) {
@@ -88,11 +91,11 @@ void Cluster::inject_fault() {
 void Cluster::break_worker(Node& node) {
   const std::optional<int> rank = node.break_worker(/*hangs=*/chance(20));
   if (!rank) return;
-  broken_attempt_ = node.attempt();
+  broken_attempts_.insert(node.attempt());
   broken_rank_ = rank;
   if (node.is_hanging()) return;
   for (Node* other : nodes_) {
-    if (chance(50)) other->lose_peer();
+    if (other->attempt() == node.attempt() && chance(50)) other->lose_peer();
   }
 }
 
@@ -104,12 +107,13 @@ void Cluster::break_node(Node& node) {
   }
   if (placement.nodes == 1 || !placement.can_rejoin() || chance(20)) return;
   after(up_to(10s), [this, number = node.number()] {
-    if (!nodes_[number]->is_alive()) start_daemon(number);
+    if (!nodes_[number]->is_alive()) start_daemon(number, {});
   });
 }
 
 void Cluster::host_coordinator(const std::string& inbox, const message::Hello& hello) {
   orders_.clear();
+  group_ranks_.clear();
   causes_.clear();
   end_.reset();
   coordinator_ = std::make_unique<Coordinator>(job, placement, inbox, hello, "run",
@@ -167,30 +171,46 @@ void Cluster::send(const message::Envelope<message::ToNode>& envelope) {
   });
 }
 
-int Cluster::running_attempt() const {
-  const auto found = std::ranges::find_if(nodes_, &Node::has_workers);
-  return found == nodes_.end() ? -1 : (*found)->attempt();
-}
-
-int Cluster::waiting_ranks() const {
+int Cluster::waiting_ranks(int attempt) const {
   int ranks = 0;
-  for (const Node* node : nodes_) ranks += node->waiting_ranks();
+  for (const Node* node : nodes_) ranks += node->attempt() == attempt ? node->waiting_ranks() : 0;
   return ranks;
 }
 
 void Cluster::check_launch(const Node& node, const message::StartAttempt& order) {
   const int attempt = order.run.attempts;
-  require(attempt <= job.restart.max, "the restart budget holds");
+  require(order.run.restarts() <= job.restart.max, "the restart budget holds");
+  require(placement.is_elastic() || order.run.free_restarts == 0, "only a resize is free");
   require(attempt > node.attempt(), "a node runs no attempt twice");
+  // An elastic job goes on while the workers of a node that is cut off are still being stopped.
   for (const Node* other : nodes_) {
-    require(other == &node || !other->has_workers() || other->attempt() == attempt,
+    require(placement.is_elastic() || other == &node || !other->has_workers() || other->attempt() == attempt,
             "all workers that run have one attempt number");
   }
   const message::StartAttempt& first = orders_.try_emplace(attempt, order).first->second;
   require(order.hook == first.hook, "an attempt starts with one hook");
   require(order.endpoints == first.endpoints, "an attempt has one store");
-  require(order.ranks.first_rank == node.number() * Node::kWorkers, "a node keeps its ranks");
-  if (attempt > 0 && node.number() == 0) count("restarts");
+  require(order.ranks.world_size == first.ranks.world_size, "an attempt has one size");
+  check_ranks(node, order);
+  if (node.number() != 0) return;
+  if (attempt > 0) count("restarts");
+  if (order.resizes_job())
+    count(order.ranks.world_size > order.run.world_size ? "growths" : "shrinkages");
+}
+
+void Cluster::check_ranks(const Node& node, const message::StartAttempt& order) {
+  const RankAssignment& ranks = order.ranks;
+  require(ranks.nodes >= placement.fewest_nodes() && ranks.nodes <= placement.nodes,
+          "the number of nodes is in its range");
+  require(ranks.node == node.number(), "a node keeps its number");
+  require(ranks.group_rank < ranks.nodes && ranks.first_rank == ranks.group_rank * Node::kWorkers &&
+              ranks.world_size == ranks.nodes * Node::kWorkers,
+          "the ranks have no gap");
+  std::map<int, int>& group_ranks = group_ranks_[order.run.attempts];
+  group_ranks[ranks.node] = ranks.group_rank;
+  const auto in_order = std::views::values(group_ranks);
+  require(std::ranges::adjacent_find(in_order, std::greater_equal()) == in_order.end(),
+          "the nodes keep their order");
 }
 
 void Cluster::check_cause(const RootCause& cause) {

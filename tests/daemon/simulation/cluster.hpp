@@ -18,7 +18,8 @@ using Counts = std::map<std::string, int>;
 /// nodes agree. A violation throws std::logic_error.
 class Cluster final : private Coordinator::Env {
  public:
-  Cluster(int nodes, std::mt19937_64& random, Counts& counts);
+  /// With `min_nodes` the job is elastic, and some of its nodes start late.
+  Cluster(int nodes, std::optional<int> min_nodes, std::mt19937_64& random, Counts& counts);
   ~Cluster() override;
 
   /// Runs until every daemon has ended.
@@ -37,8 +38,8 @@ class Cluster final : private Coordinator::Env {
   void send_to_coordinator(int node, const message::Envelope<message::ToCoordinator>& envelope);
 
   /// Whether a worker of this attempt has failed or hangs, so that the others cannot finish.
-  bool is_broken() const { return broken_attempt_ == running_attempt(); }
-  int waiting_ranks() const;
+  bool is_broken(int attempt) const { return broken_attempts_.contains(attempt); }
+  int waiting_ranks(int attempt) const;
   void check_launch(const Node& node, const message::StartAttempt& order);
   void check_cause(const RootCause& cause);
   void check_end(const message::JobEnd& end);
@@ -57,12 +58,13 @@ class Cluster final : private Coordinator::Env {
 
   void send(const message::Envelope<message::ToNode>& envelope) override;
   void warn(const std::string& /*text*/) override {}
+  void inform(const std::string& /*text*/) override {}
   AttemptEndpoints endpoints_of(int attempt, const std::vector<std::string>& /*peers*/) override {
     return {"host0", 1000 + attempt};
   }
 
-  int running_attempt() const;
-  void start_daemon(int number);
+  void check_ranks(const Node& node, const message::StartAttempt& order);
+  void start_daemon(int number, Duration delay);
   void carry(Link& link, std::function<void()> arrive);
   void advance_coordinator();
   void inject_fault();
@@ -81,11 +83,12 @@ class Cluster final : private Coordinator::Env {
   Time coordinator_due_ = Time::max();
 
   int faults_ = 0;
-  std::optional<int> broken_attempt_;
+  std::set<int> broken_attempts_;
   std::optional<int> broken_rank_;
 
   // What the current Coordinator has told any node.
   std::map<int, message::StartAttempt> orders_;  // by attempt
+  std::map<int, std::map<int, int>> group_ranks_;  // by attempt, and then by node
   std::map<int, std::string> causes_;            // by attempt
   std::optional<message::JobEnd> end_;
 };

@@ -26,11 +26,16 @@ Node::Node(Cluster& cluster, int number)
     : cluster_(cluster),
       number_(number),
       daemon_id_(unique_name(number)),
-      joining_since_(cluster.now()),
       block_(block_of(number)),
       hook_switch_(cluster.job.hook_spec, *this),
-      client_(cluster.job, cluster.placement, 0, *this) {
+      client_(cluster.job, cluster.placement, 0, *this) {}
+
+void Node::start(Duration delay) {
+  if (delay > Duration()) return cluster_.after(delay, [this] { start({}); });
+  is_alive_ = true;
+  joining_since_ = now();
   later({}, [this] { send_heartbeat(); });
+  reconnect();
 }
 
 void Node::later(Duration delay, std::function<void()> action) {
@@ -48,7 +53,10 @@ void Node::later_in_attempt(Duration delay, std::function<void()> action) {
 // The connection
 
 message::Hello Node::hello() const {
+  message::RunProgress run = client_.run();
+  run.id = attempt_ < 0 ? "" : "run";
   return {.nodes = cluster_.placement.nodes,
+          .min_nodes = cluster_.placement.min_nodes,
           .configured_hook = cluster_.job.hook_spec,
           .active_hook = tuning_ ? tuning_->requested : hook(),
           .daemon = daemon_id_,
@@ -56,7 +64,7 @@ message::Hello Node::hello() const {
           .workers = kWorkers,
           .node = number_,
           .age = cluster_.now() - connected_at_,
-          .run = {attempt_ < 0 ? "" : "run", client_.attempts()},
+          .run = run,
           .tuning = tuning_};
 }
 
@@ -108,18 +116,18 @@ void Node::receive(const message::Envelope<message::ToNode>& envelope) {
   if (std::holds_alternative<message::Welcome>(body)) is_admitted_ = true;
   if (const auto* end = std::get_if<message::JobEnd>(&body)) cluster_.check_end(*end);
   if (const auto* restart = std::get_if<message::Restart>(&body)) {
-    cluster_.check_cause(restart->cause);
+    if (restart->cause) cluster_.check_cause(*restart->cause);
     // Exit code 8 stands for an error in the hook, which undoes a switch.
     if (proposer_ && tuning_) {
       require(restart->hook == tuning_->choice, "a restart has auto's choice, and not its trial");
     } else {
-      require(!proposer_ || restart->hook == hook() || restart->cause.exit_code == 8,
+      require(!proposer_ || restart->hook == hook() || restart->cause.value_or(RootCause()).exit_code == 8,
               "the Coordinator and the nodes have one hook");
     }
   }
   if (const auto* event = std::get_if<StallEvent>(&body);
       event != nullptr && event->kind == StallEvent::Kind::kFail &&
-      event->stall.blamed.index / kWorkers == number_)
+      event->stall.blamed.index / kWorkers == first_rank_ / kWorkers)
     client_.supervisor().fail_for_stall(event->stall.blamed.index % kWorkers);
   if (const auto* update = std::get_if<TuningUpdate>(&body)) on_tuning(update->state);
   client_.receive(body);
@@ -131,6 +139,7 @@ void Node::receive(const message::Envelope<message::ToNode>& envelope) {
 void Node::launch(const message::StartAttempt& order) {
   cluster_.check_launch(*this, order);
   attempt_ = order.run.attempts;
+  first_rank_ = order.ranks.first_rank;
   started_at_ = now();
   has_switched_ = false;
   reported_steps_ = 0;
@@ -140,13 +149,14 @@ void Node::launch(const message::StartAttempt& order) {
   for (auto& posted : block_.hook_specs) posted.generation = 0;
   proposer_ = std::make_unique<switching::Proposer>(block_, kWorkers, order.ranks.nodes > 1);
   const bool builds_models = cluster_.chance(90);
+  const bool keeps_state = cluster_.chance(50);
   for (size_t worker = 0; worker < kWorkers; ++worker) {
-    workers_[worker] = {.is_running = true};
+    workers_[worker] = {.is_running = true, .has_state = keeps_state};
     switching::RankSlot& slot = block_.rank_slots[worker];
     slot.agreed = slot.objected = slot.adopted = 0;
     slot.processes = builds_models ? 1 : 0;
     later_in_attempt(cluster_.training_time + cluster_.up_to(milliseconds(200)), [this, worker] {
-      if (!cluster_.is_broken() && !workers_[worker].hangs) exit_later(worker, {}, {});
+      if (!cluster_.is_broken(attempt_) && !workers_[worker].hangs) exit_later(worker, {}, {});
     });
   }
 }
@@ -172,7 +182,7 @@ std::optional<int> Node::break_worker(bool hangs) {
   if (hangs) {
     // No stall is found if the other ranks have finished, since nobody waits.
     later_in_attempt(std::chrono::seconds(30), [this, worker] {
-      if (cluster_.waiting_ranks() == 0) exit_later(worker, {.code = 7}, {});
+      if (cluster_.waiting_ranks(attempt_) == 0) exit_later(worker, {.code = 7}, {});
     });
   } else {
     workers_[worker].announced_failure = now();
@@ -189,7 +199,7 @@ void Node::lose_peer() {
 }
 
 void Node::report_stall() {
-  if (!proposer_ || !cluster_.is_broken() || !client_.supervisor().is_healthy()) return;
+  if (!proposer_ || !cluster_.is_broken(attempt_) || !client_.supervisor().is_healthy()) return;
   message::IdleRanks idle;
   for (size_t worker = 0; worker < kWorkers; ++worker) {
     const bool waits = workers_[worker].is_running && !workers_[worker].hangs;
@@ -211,7 +221,21 @@ void Node::wake_at(Time time) {
   });
 }
 
+// One that hangs does not answer, and is given up on.
+bool Node::ask_for_handover(size_t worker) {
+  if (!workers_[worker].has_state) return false;
+  const bool hangs = workers_[worker].hangs;
+  later_in_attempt(hangs ? milliseconds(2000) : cluster_.up_to(milliseconds(500)), [this, worker] {
+    workers_[worker].has_state = false;
+    cluster_.count("handovers");
+    client_.supervisor().on_handed_over(worker);
+  });
+  return true;
+}
+
 void Node::stop(size_t process, int signal) {
+  require(!workers_[process].has_state || client_.supervisor().stop_signal() != 0,
+          "a worker hands its state over before a restart stops it");
   if (signal == SIGKILL || cluster_.chance(90))
     exit_later(process, {.signal = signal}, cluster_.up_to(milliseconds(300)));
 }
@@ -241,10 +265,9 @@ void Node::end_attempt() {
   proposer_.reset();
 }
 
-void Node::prepare_restart(const RootCause& /*cause*/, Duration /*delay*/,
-                           const HookSpec& next_hook) {
+void Node::prepare_restart(const message::Restart& restart) {
   end_attempt();
-  if (hook_switch_.set_active(next_hook)) cluster_.count("switches undone");
+  if (hook_switch_.set_active(restart.hook)) cluster_.count("switches undone");
 }
 
 void Node::finish(const message::JobEnd& /*end*/) {

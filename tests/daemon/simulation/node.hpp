@@ -15,7 +15,7 @@ class Node final : private CoordinatorClient::Env, private HookSwitch::Env {
 
   Node(Cluster& cluster, int number);
 
-  void start() { reconnect(); }
+  void start(Duration delay);
   void receive(const message::Envelope<message::ToNode>& envelope);
   void on_connection_closed(const std::string& inbox);
 
@@ -44,11 +44,13 @@ class Node final : private CoordinatorClient::Env, private HookSwitch::Env {
   struct Worker {
     bool is_running = false;
     bool hangs = false;
+    bool has_state = false;  // from ddpd.keep(), which it has not handed over yet
     std::optional<Time> announced_failure;
   };
 
   Time now() override { return cluster_.now(); }
   void wake_at(Time time) override;
+  bool ask_for_handover(size_t worker) override;
   void stop(size_t process, int signal) override;
   void kill(size_t process) override { exit_later(process, {.signal = SIGKILL}, {}); }
   std::optional<Time> announced_failure(size_t process) override {
@@ -61,13 +63,13 @@ class Node final : private CoordinatorClient::Env, private HookSwitch::Env {
   void launch(const message::StartAttempt& order) override;
   message::AttemptDone describe_attempt(const std::optional<Failure>& cause,
                                         const std::vector<size_t>& succeeded) override;
-  void prepare_restart(const RootCause& cause, Duration delay, const HookSpec& next_hook) override;
+  void prepare_restart(const message::Restart& restart) override;
   void finish(const message::JobEnd& end) override;
 
   switching::Proposer* proposer() override {
     return proposer_ && client_.supervisor().is_healthy() ? proposer_.get() : nullptr;
   }
-  int rank_of(size_t slot) override { return (number_ * kWorkers) + static_cast<int>(slot); }
+  int rank_of(size_t slot) override { return first_rank_ + static_cast<int>(slot); }
   std::string obstacle_to(const HookSpec& /*hook*/) override { return ""; }
   bool ensure_servers_started(const HookSpec& /*hook*/) override { return true; }
   std::string server_failure() override { return ""; }
@@ -90,7 +92,7 @@ class Node final : private CoordinatorClient::Env, private HookSwitch::Env {
   Cluster& cluster_;
   int number_;
   std::string daemon_id_;
-  bool is_alive_ = true;
+  bool is_alive_ = false;
 
   // The connection.
   std::string inbox_;
@@ -104,6 +106,7 @@ class Node final : private CoordinatorClient::Env, private HookSwitch::Env {
 
   // The attempt.
   int attempt_ = -1;
+  int first_rank_ = 0;
   Time started_at_;
   std::array<Worker, kWorkers> workers_;
   switching::ControlBlock& block_;

@@ -13,6 +13,7 @@ from ddpd._recorder import record_end, record_start
 if TYPE_CHECKING:
     from ddpd._collectives import all_gather, all_reduce_mean, all_reduce_sum
     from ddpd._distributed import init_distributed
+    from ddpd._keep import keep, resume
     from ddpd._python_hook import HookState
 
 __all__ = [
@@ -21,8 +22,10 @@ __all__ = [
     "all_reduce_mean",
     "all_reduce_sum",
     "init_distributed",
+    "keep",
     "record_end",
     "record_start",
+    "resume",
 ]
 
 _MODULE_OF = {
@@ -31,6 +34,8 @@ _MODULE_OF = {
     "all_reduce_mean": "_collectives",
     "all_reduce_sum": "_collectives",
     "init_distributed": "_distributed",
+    "keep": "_keep",
+    "resume": "_keep",
 }
 
 

@@ -8,14 +8,19 @@ import gc
 import inspect
 import sys
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from ddpd import _device, _guard, _meter, _threads
-from ddpd._patching import Function, breaks_graph, when_imported, wrap
+from ddpd._patching import Function, breaks_graph, call_without_dynamo, when_imported, wrap
 from ddpd._protocol import Activity
 from ddpd._steps import tracker
+
+if TYPE_CHECKING:
+    from ddpd._keep.updates import UpdateWatch
+
+update_listener: UpdateWatch | None = None  # once the script has called ddpd.keep()
 
 _open_optimizers = 0  # one may step another, as ZeRO's does
 _is_collection_timed = False
@@ -67,16 +72,40 @@ def _timed_step(step: Function) -> Function:
     def wrapper(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not _begin_optimizer():
             return step(optimizer, *args, **kwargs)
+        closure = None
         if callable(kwargs.get("closure")):
-            kwargs["closure"] = _Closure(kwargs["closure"])
+            closure = kwargs["closure"] = _Closure(kwargs["closure"])
         elif takes_closure and args and callable(args[0]):
-            args = (_Closure(args[0]), *args[1:])
+            closure = _Closure(args[0])
+            args = (closure, *args[1:])
+        has_failed = True
         try:
-            return step(optimizer, *args, **kwargs)
+            if update_listener is not None and _is_update_skipped(optimizer, closure is not None):
+                result = closure and closure()
+            else:
+                result = step(optimizer, *args, **kwargs)
+            has_failed = False
+            return result
         finally:
-            _end_optimizer(optimizer)
+            _end_optimizer(optimizer, has_failed)
 
     return wrapper
+
+
+@breaks_graph
+def _is_update_skipped(optimizer: Any, has_closure: bool) -> bool:
+    """With a closure, the update begins only when that has returned."""
+    if update_listener is None or _open_optimizers > 1:
+        return False
+    is_skipped = call_without_dynamo(update_listener.skips, optimizer)
+    if not has_closure:
+        _begin_update()
+    return bool(is_skipped)
+
+
+def _begin_update() -> None:
+    if update_listener is not None:
+        call_without_dynamo(update_listener.update_begins)
 
 
 @breaks_graph  # torch's own wrapper of step() breaks the graph too
@@ -91,11 +120,13 @@ def _begin_optimizer() -> bool:
 
 
 @breaks_graph
-def _end_optimizer(optimizer: Any) -> None:
+def _end_optimizer(optimizer: Any, has_failed: bool) -> None:
     global _open_optimizers
     _open_optimizers -= 1
     _meter.activity_end()
     if _open_optimizers == 0:
+        if update_listener is not None:
+            call_without_dynamo(update_listener.update_ends, optimizer, has_failed)
         _guard.optimizer_stepped(optimizer)
         tracker.optimizer_stepped()
         _device.report_memory()
@@ -116,9 +147,11 @@ class _Closure:
             return self._closure(*args, **kwargs)
         _meter.activity_end()
         try:
-            return self._closure(*args, **kwargs)
+            result = self._closure(*args, **kwargs)
         finally:
             _meter.activity_begin(Activity.OPTIMIZER)
+        _begin_update()
+        return result
 
 
 def _patch_save(module: ModuleType) -> None:

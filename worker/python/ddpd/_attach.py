@@ -53,3 +53,9 @@ def patch(ddp_module: ModuleType) -> None:
     _gradient_check.patch()
     for name in _CALLED_IN_A_STEP.split():
         hide_from_dynamo(f"ddpd.{name}")
+
+
+def reread_variables() -> None:
+    """For a standby that is released into another attempt than it was started for."""
+    _stacks.reread_variables()
+    _store_connect.reread_variables()

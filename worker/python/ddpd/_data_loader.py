@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -12,8 +13,11 @@ import torch
 
 from ddpd import _meter, _threads
 from ddpd._patching import Function, when_imported, wrap
-from ddpd._protocol import Activity
+from ddpd._protocol import Activity, Variable
 from ddpd._steps import tracker
+
+# Is told of each DataLoader before it is iterated, once the script has called ddpd.keep().
+loader_listener: Callable[[Any], None] | None = None
 
 _is_loading = False  # a dataset may read from a loader of its own
 _plain_sampler = 0  # the id() of the latest one that gave a batch of its size
@@ -21,6 +25,21 @@ _plain_sampler = 0  # the id() of the latest one that gave a batch of its size
 
 def patch() -> None:
     when_imported("torch.utils.data.dataloader", _patch)
+    when_imported(
+        "torch.utils.data._utils.signal_handling",
+        lambda module: wrap(module, "_set_worker_signal_handlers", _sparing_worker),
+    )
+
+
+def _sparing_worker(set_handlers: Function) -> Function:
+    def wrapper() -> None:
+        set_handlers()
+        if Variable.KEEP_HOLDS_TERM in os.environ:
+            from ddpd._keep.signals import spare_loader_worker
+
+            spare_loader_worker()
+
+    return wrapper
 
 
 def _patch(module: ModuleType) -> None:
@@ -39,6 +58,8 @@ def _timed(method: Function) -> Function:
         tracker.begin_loading()
         _meter.activity_begin(Activity.DATA)
         try:
+            if loader_listener is not None and not gives_batch:
+                loader_listener(self)
             result = method(self)
         finally:
             _is_loading = False

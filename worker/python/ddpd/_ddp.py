@@ -26,7 +26,14 @@ if TYPE_CHECKING:
 _model_hooks: dict[int, ModelHook] = {}
 _checks: dict[int, list[Check]] = {}
 
+_models = weakref.WeakValueDictionary[str, Any]()  # by label
+
 _is_evaluating = False
+
+
+def models() -> dict[str, Any]:
+    """Returns the models that have ddpd's hook, by their labels."""
+    return dict(_models)
 
 
 def patch(module: ModuleType) -> None:
@@ -61,6 +68,7 @@ def _after_new_reducer(original: Callable[..., None]) -> Callable[..., None]:
         if hook is not None:
             _steps.tracker.yield_to_ddp()
             _model_hooks[id(self)] = hook
+            _models[hook.label] = self
             _checks[id(self)] = _ddp_guard.checks_for(self, hook)
             for table in (_model_hooks, _checks):
                 weakref.finalize(self, table.pop, id(self), None)

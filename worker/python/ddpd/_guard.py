@@ -7,7 +7,6 @@ device. A check that raises is turned off with a warning, and training goes on.
 from __future__ import annotations
 
 import atexit
-import json
 import sys
 import weakref
 import zlib
@@ -63,8 +62,7 @@ class Check:
 
     def report(self, kind: str, step: int, **fields: object) -> None:
         """The fields are those of GuardReport, in daemon/analysis/guard_judge.hpp."""
-        report = self._identity | {"kind": kind, "step": step} | fields
-        _recorder.send_guard_report(json.dumps(report, ensure_ascii=False, separators=(",", ":")))
+        _recorder.send_report(self._identity | {"kind": kind, "step": step} | fields)
 
 
 def ranks_of(group: dist.ProcessGroup | None) -> list[int]:

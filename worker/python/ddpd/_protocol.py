@@ -4,6 +4,7 @@ They are plain classes because an enum.IntEnum is slower to define, at every wor
 """
 
 LABEL_BYTES = 128
+VERDICT_BYTES = 65536
 
 
 class Milestone:
@@ -53,6 +54,16 @@ class Request:
 
     LINE = 1
     STACKS = 2
+
+
+class Handover:
+    """See protocol/script_status.hpp."""
+
+    NONE = 0
+    OFFERED = 1
+    WANTED = 2
+    STARTED = 3
+    DONE = 4
 
 
 class Family:
@@ -119,6 +130,14 @@ class Variable:
     SERVER_HOST = "DDPD_SERVER_HOST"
     SERVER_PORT = "DDPD_SERVER_PORT"
     SERVER_INDEX = "DDPD_SERVER_INDEX"
+    KEEP_MEMORY = "DDPD_KEEP_MEMORY"
+    KEEP_ATTEMPT = "DDPD_KEEP_ATTEMPT"
+    KEEP_JOB = "DDPD_KEEP_JOB"
+    KEEP_HANDS_OVER = "DDPD_KEEP_HANDS_OVER"
+    KEEP_DIR = "DDPD_KEEP_DIR"
+    KEEP_EVERY = "DDPD_KEEP_EVERY"
+    KEEP_HOLDS_TERM = "DDPD_KEEP_HOLDS_TERM"
+    PRIVATE_QUEUE = "DDPD_PRIVATE_QUEUE"
     BACKEND = "DDPD_BACKEND"
     WORKDIR = "DDPD_WORKDIR"
     PER_BUCKET = "DDPD_PER_BUCKET"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import json
 import os
 import sys
 from collections.abc import Callable
@@ -22,6 +23,7 @@ job_world_size: Callable[[], int] = _library.ddpd_job_world_size
 become_spawned_rank: Callable[[int], None] = _library.ddpd_become_spawned_rank
 set_script_state: Callable[[int], None] = _library.ddpd_set_script_state
 has_milestone: Callable[[int], int] = _library.ddpd_has_milestone
+set_handover: Callable[[int], None] = _library.ddpd_set_handover
 _start = _library.ddpd_record_start
 _end = _library.ddpd_record_end
 _attached = bool(_library.ddpd_attached())
@@ -95,8 +97,18 @@ def answer_stacks(text: str) -> None:
     _library.ddpd_answer_stacks(_encode(text))
 
 
-def send_guard_report(line: str) -> None:
-    _library.ddpd_guard_report(_encode(line))
+def send_report(fields: dict[str, object]) -> None:
+    """decode_worker_report(), in daemon/coordinator/codec.cpp, reads them."""
+    _library.ddpd_report(_encode(json.dumps(fields, ensure_ascii=False, separators=(",", ":"))))
+
+
+def open_inherited(address: str) -> int:
+    """Returns a descriptor for memory that the daemon shares, or -1."""
+    return int(_library.ddpd_open_inherited(_encode(address)))
+
+
+def await_handover() -> None:
+    ctypes.CDLL(_library._name).ddpd_await_handover()  # without the GIL
 
 
 def is_attached() -> bool:

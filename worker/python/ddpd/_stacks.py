@@ -32,6 +32,11 @@ _fallback_signal = 0
 _setups: list[Callable[[], object]] = []
 
 
+def reread_variables() -> None:
+    global _path
+    _path = job_variables().get(Variable.STACK_FILE, "")
+
+
 def name_file_for(rank: int) -> None:
     global _path
     _path = _path and os.path.join(os.path.dirname(_path), f"rank-{rank}.stack")

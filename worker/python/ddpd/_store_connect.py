@@ -19,15 +19,18 @@ _AGENT_STORE = "TORCHELASTIC_USE_AGENT_STORE"
 _OWNER = "DDPD_STORE_OWNER"  # the pid of rank 0, once its store host serves
 _TIMEOUT = 10.0  # seconds; after that, c10d's own retries and its own error take over
 
+_stores: _Stores | None = None
+
 
 def patch() -> None:
+    global _stores
     module = sys.modules.get("torch.distributed.rendezvous")
     create = getattr(module, "_create_c10d_store", None)
     # The worker may itself be a launcher, whose agent has the store.
     if create is None or (os.environ.get(_AGENT_STORE) != "False" and _OWNER not in os.environ):
         return
     try:
-        stores = _Stores(create, *(int(os.environ[x]) for x in ("MASTER_PORT", "WORLD_SIZE")))
+        stores = _stores = _Stores(create, *(int(os.environ[x]) for x in ("MASTER_PORT", "WORLD_SIZE")))
     except (KeyError, ValueError):
         return
     vars(module)["_create_c10d_store"] = functools.wraps(create)(
@@ -35,11 +38,16 @@ def patch() -> None:
     )
 
 
+def reread_variables() -> None:
+    if _stores is not None:
+        _stores.world_size = int(os.environ["WORLD_SIZE"])
+
+
 class _Stores:
     def __init__(self, create: Callable[..., Any], port: int, world_size: int) -> None:
         self._create = create
         self._port = port
-        self._world_size = world_size
+        self.world_size = world_size
         self._default_groups = collections.Counter[int]()  # made so far, by their size
         self._host: StoreHost | None = None
         self._pid = os.getpid()
@@ -70,7 +78,7 @@ class _Stores:
         # The store outlives destroy_process_group(), and the next group would find stale keys.
         self._default_groups[size] += not dist.is_initialized()
         number = max(1, self._default_groups[size])
-        if (size, number) == (self._world_size, 1):
+        if (size, number) == (self.world_size, 1):
             return store
         return PrefixStore(f"ddpd/{size}/{number}", store)
 

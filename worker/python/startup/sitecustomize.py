@@ -79,11 +79,16 @@ def _stand_by(release: int) -> None:
     # Python ignores an exception in sitecustomize and runs the script, so this must exit instead.
     released = b""
     try:
-        released = os.read(release, 1)
+        while not released.endswith(b"\0+") and released != b"+" and (more := os.read(release, 65536)):
+            released += more
     finally:
-        if not released:
+        if not released.endswith(b"+"):
             os._exit(0)
     os.close(release)
+    if changed := os.fsdecode(released).split("\0")[:-1]:  # a resize may have changed its rank
+        os.environ.update(variable.split("=", 1) for variable in changed)
+        if attach := sys.modules.get("ddpd._attach"):
+            attach.reread_variables()
     for number in (signal.SIGUSR1, signal.SIGUSR2):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstddef>
+
+// The memfd in which ddpd.keep() outlives a node's workers. Only its start concerns the daemon.
+namespace ddpd::keep {
+
+/// It begins with a byte for each attempt, by its number modulo this. The daemon sets it to 1 if
+/// the guard has found that the attempt's replicas differ.
+inline constexpr size_t kVerdictBytes = 65536;
+
+}  // namespace ddpd::keep

@@ -1,0 +1,48 @@
+"""Starts an iterable in the middle, without loading a DataLoader's skipped batches."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from torch.utils.data import DistributedSampler, dataloader
+
+_TORCHS_ITERATORS = (
+    dataloader._SingleProcessDataLoaderIter,
+    dataloader._MultiProcessingDataLoaderIter,
+)
+
+
+def _inside_enumerate(items: Any) -> tuple[Any, int | None]:
+    """Returns what `items` enumerates and its next number; or else `items` and None."""
+    return items.__reduce__()[1] if type(items) is enumerate else (items, None)
+
+
+def is_divided_among_ranks(items: object) -> bool:
+    sampler = getattr(_inside_enumerate(items)[0], "_index_sampler", None)
+    return isinstance(getattr(sampler, "sampler", sampler), DistributedSampler)
+
+
+def has_worker_processes(items: object) -> bool:
+    inner = _inside_enumerate(items)[0]
+    return bool(getattr(inner, "num_workers", 0) or getattr(inner, "_num_workers", 0))
+
+
+def skip(items: Iterable[Any], count: int) -> Iterator[Any]:
+    """Returns an iterator over `items` that has passed `count` of them."""
+    if count == 0:
+        return iter(items)
+    iterator, number = _inside_enumerate(iter(items))
+    to_load = count
+    if type(iterator) in _TORCHS_ITERATORS and iterator._dataset_kind == dataloader._DatasetKind.Map:
+        # Worker processes have been given their first batches already.
+        to_load = min(count, getattr(iterator, "_send_idx", 0) - getattr(iterator, "_rcvd_idx", 0))
+        _consume(iterator._sampler_iter, count - to_load)
+    _consume(iterator, to_load)
+    return iterator if number is None else enumerate(iterator, number + count)  # type: ignore[no-any-return]
+
+
+def _consume(iterator: Iterator[Any], count: int) -> None:
+    collections.deque(itertools.islice(iterator, count), maxlen=0)

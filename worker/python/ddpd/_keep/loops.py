@@ -1,0 +1,144 @@
+"""Tracks the positions of the loops that use ddpd.resume(), and brings them back to noted ones."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any, Protocol
+
+from ddpd import _recorder
+from ddpd._keep import loaders
+from ddpd._keep.notes import Position
+from ddpd._keep.random_state import Generators, RandomState
+
+_END = object()
+
+
+class Listener(Protocol):
+    def is_kept(self, items: object) -> bool: ...
+
+    def on_loops_entered(self) -> None: ...
+
+    def on_arrival(self, doubt: str | None) -> None:
+        """The loops are at the positions from which they go on, or at their first item."""
+
+    def on_boundary(self, had_inner_loop: bool) -> bool:
+        """A pass has ended. Returns whether to end its loop."""
+
+    def on_fetched(self, has_item: bool) -> None: ...
+
+    def on_loops_left(self, is_exhausted: bool) -> None: ...
+
+
+@dataclasses.dataclass(eq=False)
+class _Loop:
+    ordinal: int
+    count: int = 0
+    start_random: RandomState = dataclasses.field(default_factory=dict)
+    item_random: RandomState | None = None
+    inner_loops: int = 0  # in the current pass
+
+
+class Loops:
+    def __init__(self, generators: Generators, listener: Listener) -> None:
+        self._generators = generators
+        self._listener = listener
+        self._root = _Loop(0)  # stands for the script
+        self._open: list[_Loop] = []
+        self._target: list[Position] | None = []  # None once the loops have arrived
+        self._scale = (1, 1)
+        self.has_lost_position = False
+
+    def go_to(self, positions: list[Position], old_world_size: int, world_size: int) -> None:
+        self._target = positions
+        self._scale = old_world_size, world_size
+
+    def depth(self) -> int:
+        return len(self._open)
+
+    def positions(self, after_this_pass: bool = False) -> list[Position]:
+        return [
+            Position(
+                loop.ordinal,
+                loop.count + (after_this_pass and loop is self._open[-1]),
+                loop.start_random,
+                loop.item_random,
+            )
+            for loop in self._open
+        ]
+
+    def iterate(self, items: Iterable[Any]) -> Iterator[Any]:
+        depth = len(self._open)
+        outer = self._open[-1] if self._open else self._root
+        loop = _Loop(outer.inner_loops)
+        outer.inner_loops += 1
+        target = self._target[depth] if self._target and depth < len(self._target) else None
+        if target and loop.ordinal < target.ordinal:
+            return  # it had ended
+        self._open.append(loop)
+        is_exhausted = False
+        try:
+            if depth == 0:
+                self._listener.on_loops_entered()
+            is_exhausted = yield from self._run(loop, depth, self._start(loop, items, target), target)
+        finally:
+            if loop in self._open:
+                del self._open[depth:]
+                if depth == 0:
+                    self._listener.on_loops_left(is_exhausted)
+
+    def _start(self, loop: _Loop, items: Iterable[Any], target: Position | None) -> Iterator[Any]:
+        if target:
+            self._generators.set(target.start_random)
+            loop.count = target.count
+            if loaders.is_divided_among_ranks(items):  # so that as many samples are done
+                loop.count = loop.count * self._scale[0] // self._scale[1]
+        loop.start_random = self._generators.get()
+        # A loader that is kept, such as torchdata's StatefulDataLoader, goes on by itself.
+        is_kept = self._listener.is_kept(items)
+        iterator = loaders.skip(items, 0 if is_kept else loop.count)
+        if self._target is not None and len(self._open) >= len(self._target):
+            has_new_workers = loop.count > 0 and loaders.has_worker_processes(items) and not is_kept
+            self._arrive(
+                "the random state of the DataLoader's workers, which matters only if the dataset "
+                "draws random numbers"
+                if has_new_workers
+                else None
+            )
+        return iterator
+
+    def _arrive(self, doubt: str | None) -> None:
+        self._target = None
+        self._listener.on_arrival(doubt)
+
+    def _run(
+        self, loop: _Loop, depth: int, iterator: Iterator[Any], target: Position | None
+    ) -> Generator[Any, None, bool]:
+        item = next(iterator, _END)
+        if self._target and target and target.item_random:  # the pass may shuffle for an inner loop
+            self._generators.set(target.item_random)
+        had_inner_loop = True
+        while item is not _END:
+            loop.item_random = self._generators.get() if had_inner_loop else None
+            loop.inner_loops = 0
+            yield item
+            if loop not in self._open:
+                self._lose_position()
+                yield from iterator
+                return False
+            if self._target is not None:
+                self._arrive("the position of an inner loop, which the script did not reach again")
+            del self._open[depth + 1 :]
+            loop.count += 1
+            had_inner_loop = loop.inner_loops > 0
+            must_end = self._listener.on_boundary(had_inner_loop)
+            item = _END if must_end else next(iterator, _END)
+            self._listener.on_fetched(item is not _END)
+        return True
+
+    def _lose_position(self) -> None:
+        self.has_lost_position = True
+        _recorder.warn_once(
+            "an iterator from ddpd.resume() is used across passes of another, so it would start "
+            "afresh after a restart. Nest the loops, or give ddpd.resume() their zip()"
+        )

@@ -1,0 +1,115 @@
+"""A note has all the small state of one rank at one moment. It is written to the node's memory."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import torch
+
+from ddpd._keep import tensors
+from ddpd._keep.memory import NOTE_SLOTS, NodeMemory
+from ddpd._keep.objects import SmallState
+from ddpd._keep.random_state import RandomState
+
+# A rank that dies in its optimizer's step has not noted the step that the others finish. But they
+# need its gradients for that, so it has made this note of the step: just before backward.
+BEFORE_BACKWARD = -1
+
+
+class Key(NamedTuple):
+    attempt: int
+    step: int  # the steps that have finished
+    turn: int  # 0 at the step's end, then 1, 2… as outer loops go on; or BEFORE_BACKWARD
+
+
+class Position(NamedTuple):
+    """Of one loop."""
+
+    ordinal: int  # among the loops in the same pass of the loop around it
+    count: int  # type: ignore[assignment]  # the items that are done
+    start_random: RandomState  # before it was iterated, which may shuffle
+    item_random: RandomState | None  # before the current item's pass
+
+
+@dataclasses.dataclass
+class Note:
+    key: Key
+    positions: list[Position]  # the outermost first
+    random: RandomState
+    objects: dict[str, SmallState]
+    ends_loop: bool = False  # the innermost has no further item
+    draws_after_backward: bool = False  # random numbers, in the latest step
+
+    def encode(self, with_device_tensors: bool = True) -> bytes:
+        """Its tensors must be on the host, or be left out."""
+        fields = vars(self) | {
+            "key": tuple(self.key),
+            "positions": [tuple(position) for position in self.positions],
+            "objects": {
+                name: (data, flats if with_device_tensors or not _is_pinned(flats) else None)
+                for name, (data, flats) in self.objects.items()
+            },
+        }
+        return tensors.dumps(fields, lambda flat: (bytes(tensors.bytes_of(flat)), flat.dtype))
+
+    @staticmethod
+    def decode(data: bytes) -> Note:
+        fields = tensors.loads(data, lambda reference: tensors.from_bytes(*reference))
+        fields["key"] = Key(*fields["key"])
+        fields["positions"] = [Position(*position) for position in fields["positions"]]
+        fields["objects"] = {name: SmallState(*one) for name, one in fields["objects"].items()}
+        return Note(**fields)
+
+    def start_copy_to_host(self) -> bool:
+        """Enqueues it on the current stream. Returns whether anything was on the device."""
+        has_started = False
+        for name, (data, flats) in self.objects.items():
+            if flats and not all(flat.is_cpu for flat in flats):
+                self.objects[name] = SmallState(data, _PinnedFlats(map(_to_host, flats)))
+                has_started = True
+        return has_started
+
+
+class _PinnedFlats(list[torch.Tensor]):
+    """Their values are there only once the device has come that far."""
+
+    def __reduce__(self) -> Any:
+        return list, (list(self),)
+
+
+def _is_pinned(flats: object) -> bool:
+    return isinstance(flats, _PinnedFlats)
+
+
+def _to_host(flat: torch.Tensor) -> torch.Tensor:
+    if flat.is_cpu:
+        return flat
+    on_host = torch.empty(flat.shape, dtype=flat.dtype, device="cpu", pin_memory=True)
+    return on_host.copy_(flat, non_blocking=True)
+
+
+class NoteStore:
+    """One rank's latest notes. It also has those from which its attempt has resumed."""
+
+    _RESUMED_SLOTS = 2
+
+    def __init__(self, memory: NodeMemory) -> None:
+        self._memory = memory
+        self._slots: dict[Key, int] = {}  # the oldest first
+
+    def write(self, note: Note, with_device_tensors: bool) -> None:
+        slot = self._slots.pop(note.key, self._RESUMED_SLOTS + len(self._slots))
+        if slot == NOTE_SLOTS:
+            slot = self._slots.pop(next(iter(self._slots)))
+        self._slots[note.key] = slot
+        self._memory.write_note(slot, note.encode(with_device_tensors))
+
+    def write_resumed(self, notes: list[Note]) -> None:
+        """Keeps them for as long as the state that they belong to may be needed again."""
+        for slot, note in enumerate(notes):
+            self._memory.write_note(slot, note.encode())
+
+    def read_all(self) -> dict[Key, Note]:
+        records = (self._memory.read_note(slot) for slot in reversed(range(NOTE_SLOTS)))
+        return {note.key: note for note in map(Note.decode, filter(None, records))}

@@ -1,0 +1,119 @@
+"""Chooses the newest state that is fit to resume from, and gets it to every rank."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+import torch.distributed as dist
+
+from ddpd._keep import checkpoints, snapshot
+from ddpd._keep.checkpoint_folder import CheckpointFolder
+from ddpd._keep.exchange import Exchange
+from ddpd._keep.handover import merit_of
+from ddpd._keep.memory import Header
+from ddpd._keep.notes import BEFORE_BACKWARD, Key, Note
+from ddpd._keep.snapshot import Snapshot
+from ddpd._keep.state import TrainingState
+
+
+@dataclasses.dataclass
+class Source:
+    snapshot: Snapshot | None
+    turn: int  # of the snapshot's note from which all ranks go on
+    own_notes: dict[Key, Note]
+    path: str | None  # of the checkpoint
+    refused: list[str]  # complete only on rank 0
+    furthest_step: int  # that any rank is known to have finished
+
+
+def find(state: TrainingState, exchange: Exchange, folder: CheckpointFolder | None) -> Source:
+    memory = state.memory
+    notes = {k: note for k, note in state.notes.read_all().items() if k.attempt < state.attempt}
+    header = memory.header()
+    offer = {
+        "node": memory.name,
+        "header": header if header and header["attempt"] < state.attempt else None,
+        "has_diverged": bool(header and memory.has_diverged(header["attempt"])),
+        "notes": list(notes),
+        "refusal": memory.read_refusal(),
+    }
+    plan = exchange.decide(offer, functools.partial(_plan, state))
+    source = Source(None, plan["turn"], notes, None, plan["refused"], plan["furthest_step"])
+    chosen: Header | None = plan["header"]
+
+    newer_than = chosen["step"] if chosen else -1
+    if folder and (found := checkpoints.load(folder, newer_than, state, exchange, source.refused)):
+        staged = exchange.broadcast(
+            lambda: snapshot.write(found.replicated(), memory, memory.spare_area())
+        )
+        source.snapshot = _distribute(state, exchange, staged, [0], plan["leaders"], commits=False)
+        source.own_notes = found.complete(source.snapshot)
+        source.turn, source.path = 0, str(found.path)
+    elif chosen:
+        source.snapshot = _distribute(
+            state, exchange, chosen, plan["holders"], plan["leaders"], commits=True
+        )
+    return source
+
+
+def _plan(state: TrainingState, offers: list[dict[str, Any]]) -> dict[str, Any]:
+    leaders = {offer["node"]: rank for rank, offer in reversed(list(enumerate(offers)))}
+    headers = {rank: offers[rank]["header"] for rank in leaders.values() if offers[rank]["header"]}
+    diverged = {offer["header"]["attempt"] for offer in offers if offer["has_diverged"]}
+
+    def why_unfit(header: Header) -> str | None:
+        if header["attempt"] in diverged:
+            return "the guard has found that its replicas differ"
+        if header["script"] != state.script:
+            return f"it is from the script {header['script']}"
+        return state.why_foreign(header["signatures"])
+
+    best = max((one for one in headers.values() if not why_unfit(one)), key=merit_of, default=None)
+    reasons = {(one["attempt"], why) for one in headers.values() if (why := why_unfit(one))}
+    keys = [[Key(*key) for key in offer["notes"]] for offer in offers]
+    finished = [key for own in keys for key in own if key.turn != BEFORE_BACKWARD]
+    if not best or best["attempt"] < state.attempt - 1:
+        refusals = (tuple(offer["refusal"]) for offer in offers if offer["refusal"])
+        reasons |= {refusal for refusal in refusals if refusal[0] == state.attempt - 1}
+    turn = 0
+    if best:
+        latest = Key(best["attempt"], best["step"], best["turn"])
+        of_attempt = [own for own in keys if any(key.attempt == latest.attempt for key in own)]
+        if best["is_mid_step"] or all(latest in own for own in of_attempt):
+            turn = latest.turn
+    return {
+        "header": best,
+        "turn": turn,
+        "leaders": sorted(leaders.values()),
+        "holders": sorted(x for x in headers if best and merit_of(headers[x]) == merit_of(best)),
+        "refused": [f"the state of attempt {attempt}: {why}" for attempt, why in sorted(reasons)],
+        "furthest_step": max(finished, default=Key(0, 0, 0)).step,
+    }
+
+
+def _distribute(
+    state: TrainingState,
+    exchange: Exchange,
+    header: Header,
+    holders: list[int],
+    leaders: list[int],
+    commits: bool,
+) -> Snapshot:
+    """Sends it to one rank of each node that lacks it. Then all read it from their own node."""
+    memory = state.memory
+    members = [holders[0], *(rank for rank in leaders if rank not in holders)]
+    own = (memory.header() if commits else None) or header
+    if len(members) > 1:
+        header = exchange.decide(own if state.rank == holders[0] else None, lambda x: x[holders[0]])
+        if state.rank in members:
+            index = members.index(state.rank)
+            own = header if index == 0 else header | {"area": memory.spare_area()}
+            store = vars(dist)["PrefixStore"]("gloo", exchange.store)
+            snapshot.broadcast(memory, own, store, index, len(members))
+            if commits and index > 0:
+                memory.commit(own["area"], own)
+        exchange.barrier()
+    committed = memory.header() if commits else None
+    return snapshot.read(memory, committed or header | {"area": memory.spare_area()})
