@@ -48,7 +48,8 @@ set(python_files
   ddpd/_keep/memory.py ddpd/_keep/notes.py ddpd/_keep/objects.py ddpd/_keep/random_state.py
   ddpd/_keep/replicas.py ddpd/_keep/resumption.py ddpd/_keep/saver.py ddpd/_keep/session.py
   ddpd/_keep/shards.py ddpd/_keep/signals.py ddpd/_keep/snapshot.py ddpd/_keep/sources.py
-  ddpd/_keep/state.py ddpd/_keep/tensors.py ddpd/_keep/timeline.py ddpd/_keep/updates.py)
+  ddpd/_keep/state.py ddpd/_keep/tensors.py ddpd/_keep/timeline.py ddpd/_keep/updates.py
+  ddpd/_keep/for_lightning.py ddpd/_keep/for_transformers.py)
 foreach(file IN LISTS python_files)
   string(REGEX REPLACE "^ddpd/" "python/ddpd/" place ${file})
   add_custom_command(OUTPUT ${DDPD_PRIVATE_DIR}/${place} DEPENDS python/${file} VERBATIM

@@ -1,4 +1,4 @@
-"""Unedited scripts for Transformers' Trainer and for Lightning, which wrap the model themselves."""
+"""Scripts for Transformers' Trainer and for Lightning, which wrap the model themselves."""
 
 import os
 import re
@@ -135,3 +135,28 @@ def test_it_switches_hooks_and_resumes_after_a_kill(start, library, tmp_path):
         old, new = {"rank": rank, "hook": "allreduce"}, {"rank": rank, "hook": "hybrid"}
         assert run.metrics.hook_calls(**old) == before.hook_calls(**old) > 0
         assert run.metrics.hook_calls(**new) >= STEPS - resumed_at
+
+
+def test_keep_trainer_loses_no_step(start, library, tmp_path):
+    """80 is the first step of an epoch in both scripts, and both evaluate after step 150."""
+    for place in ("0-37", "1-80", "0-evaluating-150", "1-199"):
+        (tmp_path / f"die-{place}").touch()
+    keys = {"workdir": str(tmp_path), "restart": {"max": 4, "backoff": 0}}
+    run = start([*library.command, "--keep"], len(RANKS), **keys).wait()
+    resumes = [(one["step"], one["exact"]) for one in run.events("resumed")]
+    assert resumes == [(37, True), (80, True), (149, False), (199, True)]
+    assert_weights_are_torchruns(tmp_path, library)
+    assert STEPS <= run.metrics.hook_calls(rank=0) <= STEPS + 4
+
+
+def test_keep_trainer_saves_on_term(start, library, tmp_path):
+    (tmp_path / "slow").touch()
+    keys = {"workdir": str(tmp_path), "keep": {"dir": str(tmp_path / "state")}}
+    first = start([*library.command, "--keep"], len(RANKS), **keys)
+    wait_for(lambda: first.scrape().hook_calls(rank=0) > 3, "some steps", DEADLINE)
+    first.process.terminate()
+    (saved,) = first.wait(143).events("checkpoint_saved")
+    (tmp_path / "slow").unlink()
+    second = start([*library.command, "--keep"], len(RANKS), **keys).wait()
+    assert second.metrics.hook_calls(rank=0) == STEPS - saved["step"]
+    assert_weights_are_torchruns(tmp_path, library)

@@ -41,7 +41,8 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_bloc
   }
   if (non_blocking && !is_on_device(to) && to.is_floating_point()) {
     device.copy_to_host_later(stream, to, host_view(from).clone());
-  } else if (!is_on_device(to) || !device.is_stuck(stream.device())) {
+  } else if (!is_on_device(to) || !to.is_floating_point() || !device.is_stuck(stream.device())) {
+    // Indices are copied even on a stream that is stuck, or the CPU's kernels would refuse them.
     host_view(to).copy_(host_view(from));
   }
   return to;

@@ -2,7 +2,7 @@
 
 import lightning
 import torch
-from library_common import save_weights, slow_down_or_pause
+from library_common import die_if_told, keep_if_asked, save_weights, slow_down_or_pause
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 class Classifier(lightning.LightningModule):
     def __init__(self):
         super().__init__()
-        self.layers = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 4))
+        self.layers = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Dropout(0.1), nn.Linear(16, 4))
 
     def loss(self, batch):
         return nn.functional.cross_entropy(self.layers(batch[0]), batch[1])
@@ -22,15 +22,18 @@ class Classifier(lightning.LightningModule):
         return loss
 
     def validation_step(self, batch, number):
+        die_if_told(f"evaluating-{self.global_step}")
         self.log("validation_loss", self.loss(batch), sync_dist=True)
 
     def configure_optimizers(self):
-        return torch.optim.Adam(self.parameters())
+        optimizer = torch.optim.Adam(self.parameters())
+        return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)]
 
     def on_train_start(self):
         print(f"starting at step {self.global_step}")
 
     def on_train_batch_start(self, batch, number):
+        die_if_told(self.global_step)
         slow_down_or_pause()
 
     def on_save_checkpoint(self, checkpoint):
@@ -39,7 +42,7 @@ class Classifier(lightning.LightningModule):
 
 def batches(count):
     points = torch.randn(count, 8)
-    return DataLoader(TensorDataset(points, points[:, :4].argmax(1)), batch_size=4)
+    return DataLoader(TensorDataset(points, points[:, :4].argmax(1)), batch_size=4, shuffle=count > 16)
 
 
 lightning.seed_everything(0)
@@ -54,5 +57,5 @@ trainer = lightning.Trainer(
     logger=False,
     enable_progress_bar=False,
 )
-trainer.fit(model, batches(160), batches(16), ckpt_path="last")
+trainer.fit(model, batches(160), batches(16), ckpt_path=None if keep_if_asked(trainer) else "last")
 save_weights(model)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import torch
-from library_common import save_weights, slow_down_or_pause
+from library_common import die_if_told, keep_if_asked, save_weights, slow_down_or_pause
 from transformers import (
     GPT2Config,
     GPT2LMHeadModel,
@@ -20,7 +20,11 @@ class Progress(TrainerCallback):
         print(f"starting at step {state.global_step}")
 
     def on_step_begin(self, args, state, control, **kwargs):
+        die_if_told(state.global_step)
         slow_down_or_pause()
+
+    def on_prediction_step(self, args, state, control, **kwargs):
+        die_if_told(f"evaluating-{state.global_step}")
 
     def on_save(self, args, state, control, **kwargs):
         print("saved a checkpoint")
@@ -51,5 +55,5 @@ trainer = Trainer(
     model, arguments, train_dataset=texts(256), eval_dataset=texts(16), callbacks=[Progress()]
 )
 last = get_last_checkpoint("checkpoints") if Path("checkpoints").is_dir() else None
-trainer.train(resume_from_checkpoint=last)
+trainer.train(resume_from_checkpoint=None if keep_if_asked(trainer) else last)
 save_weights(model)

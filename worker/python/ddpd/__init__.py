@@ -13,7 +13,7 @@ from ddpd._recorder import record_end, record_start
 if TYPE_CHECKING:
     from ddpd._collectives import all_gather, all_reduce_mean, all_reduce_sum
     from ddpd._distributed import init_distributed
-    from ddpd._keep import keep, resume
+    from ddpd._keep import keep, keep_trainer, resume
     from ddpd._python_hook import HookState
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "all_reduce_sum",
     "init_distributed",
     "keep",
+    "keep_trainer",
     "record_end",
     "record_start",
     "resume",
@@ -35,6 +36,7 @@ _MODULE_OF = {
     "all_reduce_sum": "_collectives",
     "init_distributed": "_distributed",
     "keep": "_keep",
+    "keep_trainer": "_keep",
     "resume": "_keep",
 }
 

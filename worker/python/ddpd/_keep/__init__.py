@@ -38,6 +38,23 @@ def keep(**objects: Stateful) -> None:
         _session.add(objects)
 
 
+def keep_trainer(trainer: Any) -> None:
+    """Does keep() and resume() for a Trainer of Transformers or of Lightning, before it trains."""
+    if not _recorder.is_attached():
+        return
+    from ddpd._keep.for_lightning import LightningAdapter
+    from ddpd._keep.for_transformers import TransformersAdapter
+
+    adapter = LightningAdapter if hasattr(trainer, "fit_loop") else TransformersAdapter
+    try:
+        adapter(trainer)
+    except AttributeError as error:
+        raise TypeError(
+            "ddpd.keep_trainer: this is not a Trainer of Transformers 5 or Lightning 2 that ddpd "
+            f"knows: {error}"
+        ) from error
+
+
 def resume(items: Iterable[Item]) -> Resumed[Item]:
     """Iterates over `items`. After a restart, it goes on where it was at the last finished step.
 
