@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import signal
@@ -9,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from jobs import HERE, job
 from table import speed_up
@@ -32,8 +33,10 @@ def _kills(lines: Iterable[str], count: int, pause: float) -> list[float]:
     return taken
 
 
-def _torchrun(count: int) -> list[float]:
-    command = ["torchrun", "--standalone", "--nproc-per-node=2", "--max-restarts=99", str(SCRIPT)]
+@contextlib.contextmanager
+def under_torchrun(script: list[str]) -> Iterator[Iterable[str]]:
+    """Runs a script with restarts, and gives its lines."""
+    command = ["torchrun", "--standalone", "--nproc-per-node=2", "--max-restarts=99", *script]
     # Do not share the agent's store: its keys outlive an attempt, and many restarts then fail.
     variables = os.environ | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "OMP_NUM_THREADS": "1"}
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
@@ -42,7 +45,7 @@ def _torchrun(count: int) -> list[float]:
         subprocess.Popen(command, cwd=folder, env=variables, text=True, **streams) as peer,
     ):
         try:
-            return _kills(peer.stdout, count, 0.5)
+            yield peer.stdout
         finally:
             peer.terminate()
 
@@ -50,7 +53,8 @@ def _torchrun(count: int) -> list[float]:
 def recovery() -> None:
     times: dict[str, list[float]] = {"peer": [], "cold": [], "standby": []}
     for _ in range(3):
-        times["peer"] += _torchrun(2)
+        with under_torchrun([str(SCRIPT)]) as lines:
+            times["peer"] += _kills(lines, 2, 0.5)
         for name, pause in (("cold", 0.5), ("standby", STANDBY_IS_READY)):
             restart = {"max": 2, "backoff": 0, "standby": name == "standby"}
             with job([sys.executable, SCRIPT], 2, restart=restart) as running:

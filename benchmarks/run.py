@@ -8,6 +8,7 @@ import auto_hook
 import averaging
 import guard
 import inputs
+import keeping
 import monitoring
 import nodes
 import recovery
@@ -35,6 +36,7 @@ SUITES = {
         monitoring.launcher,
         monitoring.idle,
         recovery.recovery,
+        keeping.keep,
         nodes.nodes,
         nodes.analysis,
         inputs.inputs,

@@ -74,6 +74,7 @@ They are plain classes because an enum.IntEnum is slower to define, at every wor
 ]])
 add_number(region.hpp kLabelBytes)
 add_number(keep_memory.hpp kVerdictBytes)
+add_number(keep_memory.hpp kKeyBytes)
 add_enum(region.hpp Milestone)
 add_enum(progress.hpp Source)
 add_enum(progress.hpp Activity)

@@ -216,30 +216,11 @@ void require_known_version(const Field& root) {
 JobSpec read_job(const NodePtr& document, const JobDefaults& defaults) {
   const Field root(document, "");
   require_known_version(root);
-  root.allow_keys({"name",
-                   "command",
-                   "workdir",
-                   "env",
-                   "workers_per_node",
-                   "nodes",
-                   "backend",
-                   "rendezvous",
-                   "role",
-                   "numa_binding",
-                   "virtual_local_rank",
-                   "hook",
-                   "script_hook",
-                   "restart",
-                   "keep",
-                   "stop_grace",
-                   "stop_signals",
-                   "stall",
-                   "guard",
-                   "console",
-                   "logs",
-                   "metrics",
-                   "runs_dir",
-                   "version"});
+  root.allow_keys(
+      {"name",        "command",    "workdir", "env",          "workers_per_node",   "nodes",
+       "backend",     "rendezvous", "role",    "numa_binding", "virtual_local_rank", "hook",
+       "script_hook", "restart",    "keep",    "stop_grace",   "stop_signals",       "stall",
+       "guard",       "console",    "logs",    "metrics",      "runs_dir",           "version"});
   const auto command = root["command"];
   if (!command) root.fail("has no command; add one, such as `command: [python, train.py]`");
 
@@ -282,7 +263,9 @@ std::vector<std::string> warnings_about(const JobSpec& job, const NodePtr& docum
     for (const auto& [name, value] : env->entries())
       warn(value, unexpanded_in_variable(name, value, known));
   }
-  warn_of_unexpanded_paths(root, {"workdir", "runs_dir", "metrics.discovery_dir", "keep.dir", "rendezvous.secret_file"}, warnings);
+  warn_of_unexpanded_paths(
+      root, {"workdir", "runs_dir", "metrics.discovery_dir", "keep.dir", "rendezvous.secret_file"},
+      warnings);
   return warnings;
 }
 

@@ -124,7 +124,7 @@ struct JobSpec {
   std::filesystem::path workdir;
   Environment env;
   int workers_per_node = 1;
-  bool counts_workers = false;  // the file gives a number, which SLURM's tasks must then match
+  bool counts_workers = false;   // the file gives a number, which SLURM's tasks must then match
   std::optional<int> nodes;      // the most, in an elastic job
   std::optional<int> min_nodes;  // only in an elastic job, and then less than `nodes`
   RendezvousSpec rendezvous;

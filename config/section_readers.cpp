@@ -111,8 +111,8 @@ RestartSpec read_restart(const Field& field, const std::vector<std::string>& com
 }
 
 RendezvousSpec read_rendezvous(const Field& field, std::optional<int> nodes) {
-  field.allow_keys(
-      {"endpoint", "node_rank", "id", "local_address", "timeout", "lost_after", "last_call", "secret_file", "standalone"});
+  field.allow_keys({"endpoint", "node_rank", "id", "local_address", "timeout", "lost_after",
+                    "last_call", "secret_file", "standalone"});
   RendezvousSpec rendezvous;
   if (const auto endpoint = field["endpoint"]) read_endpoint(*endpoint, rendezvous);
   if (const auto rank = field["node_rank"]) {

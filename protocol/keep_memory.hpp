@@ -9,4 +9,8 @@ namespace ddpd::keep {
 /// the guard has found that the attempt's replicas differ.
 inline constexpr size_t kVerdictBytes = 65536;
 
+/// Next comes the key with which ranks sign the state that they send to other nodes. It is derived
+/// from the daemons' secret, and is all zeros unless the job is authenticated.
+inline constexpr size_t kKeyBytes = 64;
+
 }  // namespace ddpd::keep

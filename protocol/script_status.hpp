@@ -42,7 +42,8 @@ enum class Handover : uint8_t {
 inline constexpr size_t kLineBytes = 256;  // these two include the closing NUL
 inline constexpr size_t kStacksBytes = 64 << 10;
 
-/// The reports of the guard and of ddpd.keep(), as lines of JSON in a ring buffer. `written` counts only complete lines.
+/// The reports of the guard and of ddpd.keep(), as lines of JSON in a ring buffer. `written` counts
+/// only complete lines.
 struct ReportRing {
   std::atomic<uint64_t> written;
   std::array<char, 512 << 10> bytes;

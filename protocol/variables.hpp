@@ -21,11 +21,12 @@ inline constexpr const char* kServerIndex = "DDPD_SERVER_INDEX";
 // For ddpd.keep(). The memory is the node's, in the form that open_inherited() takes.
 inline constexpr const char* kKeepMemory = "DDPD_KEEP_MEMORY";
 inline constexpr const char* kKeepAttempt = "DDPD_KEEP_ATTEMPT";
-inline constexpr const char* kKeepJob = "DDPD_KEEP_JOB";  // its name
+inline constexpr const char* kKeepJob = "DDPD_KEEP_JOB";               // its name
 inline constexpr const char* kKeepHandsOver = "DDPD_KEEP_HANDS_OVER";  // set if the job can restart
 inline constexpr const char* kKeepDir = "DDPD_KEEP_DIR";
 inline constexpr const char* kKeepEvery = "DDPD_KEEP_EVERY";  // in seconds
-inline constexpr const char* kKeepHoldsTerm = "DDPD_KEEP_HOLDS_TERM";  // set by a rank, for its children
+inline constexpr const char* kKeepHoldsTerm =
+    "DDPD_KEEP_HOLDS_TERM";  // set by a rank, for its children
 
 // For the store proxy: a second queue to read, if it is not empty.
 inline constexpr const char* kPrivateQueue = "DDPD_PRIVATE_QUEUE";

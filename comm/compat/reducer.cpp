@@ -72,7 +72,8 @@ void reallocate_buckets(c10d::Reducer& reducer) {
 }
 
 std::vector<int64_t> rebuild_order(const c10d::Reducer& reducer) {
-  if (!(reducer.*&Protected::has_rebuilt_bucket_)) return reducer.*&Protected::rebuilt_param_indices_;
+  if (!(reducer.*&Protected::has_rebuilt_bucket_))
+    return reducer.*&Protected::rebuilt_param_indices_;
   std::vector<int64_t> order;
   for (const auto& bucket : reducer.*&Protected::buckets_)
     order.insert(order.end(), bucket.variable_indices.begin(), bucket.variable_indices.end());
@@ -88,8 +89,8 @@ bool set_rebuild_order(c10d::Reducer& reducer, const std::vector<int64_t>& order
   std::vector<at::Tensor> ordered;
   ordered.reserve(order.size());
   for (const int64_t index : order) ordered.push_back(parameters.at(index));
-  reducer.*&Protected::rebuilt_params_ = std::move(ordered);
-  reducer.*&Protected::rebuilt_param_indices_ = order;
+  reducer.*& Protected::rebuilt_params_ = std::move(ordered);
+  reducer.*& Protected::rebuilt_param_indices_ = order;
   return true;
 }
 

@@ -62,7 +62,8 @@ std::string describe_ranks(const JobSpec& job, const NodePlacement& placement) {
 std::string describe_nodes(const JobSpec& job, const NodePlacement& placement) {
   if (placement.nodes == 1) return "1";
   return fmt::format(
-      "{}, of which this is {}; they meet at {} as {}; timeout={} lost_after={}{}", describe_node_range(placement.min_nodes, placement.nodes),
+      "{}, of which this is {}; they meet at {} as {}; timeout={} lost_after={}{}",
+      describe_node_range(placement.min_nodes, placement.nodes),
       placement.node ? fmt::format("node {}", *placement.node) : "whichever the rendezvous says",
       Address{placement.host, placement.ports.front()}.text(), in_quotes(placement.id),
       format_duration(job.rendezvous.timeout), format_duration(job.rendezvous.lost_after),

@@ -36,14 +36,15 @@ std::vector<Trial> trials_of(const std::string& hooks) {
   return trials;
 }
 
-// The job for one trial. It has no restarts and publishes no metrics, so only its folder is
-// visible.
+// The job for one trial. It has no restarts, publishes no metrics and leaves keep.dir alone, so
+// only its folder is visible.
 JobSpec spec_for(JobSpec job, const HookSpec& hook_spec) {
   job.hook_spec = {hook_spec.name, hook_spec.options,
                    job.hook_spec.script_hook == "override" ? "override" : "keep"};
   if (hook_spec.options.contains("start_step") && hook_spec.integer("start_step") > 2)
     job.hook_spec.options["start_step"] = "2";
   job.restart = {};
+  job.keep = {};
   job.metrics = {};
   job.runs_dir /= "compare";
   return job;

@@ -64,7 +64,8 @@ DDPD_FIELDS(Stall, kind, culprits, blamed, is_in_ddp, is_in_step, counts, waited
 DDPD_FIELDS(StallEvent, kind, stall)
 DDPD_FIELDS(GradientPath, uses_shared_memory, uses_network, sends_dense)
 DDPD_FIELDS(TuningUpdate, state, text, is_warning)
-DDPD_FIELDS(RankAssignment, node, group_rank, nodes, first_rank, world_size, first_role_rank, role_size, counts)
+DDPD_FIELDS(RankAssignment, node, group_rank, nodes, first_rank, world_size, first_role_rank,
+            role_size, counts)
 DDPD_FIELDS(AttemptEndpoints, master_host, master_port, server_host, server_port)
 
 namespace message {
@@ -91,11 +92,13 @@ void from_json(const Wire& in, RankSteps& one) {
 }
 
 // With defaults, so that the Hello of another protocol version is understood.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RunProgress, id, attempts, elapsed, steps, free_restarts, resizes, world_size, next_node, is_authenticated)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Hello, protocol, job_id, nodes, min_nodes, max_restarts,
-                                                lost_after, script_hook, configured_hook,
-                                                active_hook, daemon, host, address, role, workers,
-                                                node, rank, error, age, run, tuning)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RunProgress, id, attempts, elapsed, steps,
+                                                free_restarts, resizes, world_size, next_node,
+                                                is_authenticated)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Hello, protocol, job_id, nodes, min_nodes,
+                                                max_restarts, lost_after, script_hook,
+                                                configured_hook, active_hook, daemon, host, address,
+                                                role, workers, node, rank, error, age, run, tuning)
 DDPD_FIELDS(Leave, reason)
 DDPD_FIELDS(Stop, signal, workers_signalled)
 DDPD_FIELDS(AttemptFailing, age, lost_peer)

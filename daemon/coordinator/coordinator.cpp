@@ -215,7 +215,8 @@ void Coordinator::remove_node(const std::string& inbox, const std::string& reaso
   --attempt_.working_nodes;
   const bool has_slurms_ranks = node.hello.rank && node.ranks.nodes == placement_.nodes;
   attempt_.failures.push_back(
-      {RootCause::of_lost_node(node.ranks.node, has_slurms_ranks ? *node.hello.rank : node.ranks.first_rank,
+      {RootCause::of_lost_node(node.ranks.node,
+                               has_slurms_ranks ? *node.hello.rank : node.ranks.first_rank,
                                node.hello.host, run_.attempts - 1, reason),
        node.heard_at});
   schedule_abort(node.heard_at, /*lost_peer=*/false);
@@ -278,7 +279,8 @@ void Coordinator::merge_run_progress(const message::Hello& hello) {
     run_.world_size = theirs.world_size;
     tuning_.continue_from(hello);
   }
-  if (theirs.attempts >= run_.attempts && (!has_started_attempt_ || theirs.attempts > run_.attempts))
+  if (theirs.attempts >= run_.attempts &&
+      (!has_started_attempt_ || theirs.attempts > run_.attempts))
     run_.free_restarts = std::max(run_.free_restarts, theirs.free_restarts);
   run_.attempts = std::max(run_.attempts, theirs.attempts);
   run_.steps = std::max(run_.steps, theirs.steps);
@@ -373,7 +375,8 @@ void Coordinator::end_attempt() {
     return stop_signal_ != 0 && (report.lost_peer || report.cause.exit_code == 128 + stop_signal_ ||
                                  report.cause.kind == RootCause::Kind::kNodeLost);
   });
-  if (attempt_.is_resizing) std::erase_if(attempt_.failures, std::mem_fn(&FailureReport::lost_peer));
+  if (attempt_.is_resizing)
+    std::erase_if(attempt_.failures, std::mem_fn(&FailureReport::lost_peer));
   if (attempt_.failures.empty()) {
     // A stop or a resize that comes while a successful job is being cleaned up changes nothing.
     if (std::ssize(attempt_.succeeded) == attempt_.world_size) return end_job({});

@@ -41,7 +41,8 @@ class Coordinator {
 
   /// Whether the job has ended, and all other nodes have left.
   bool is_finished() const {
-    return phase_ == Phase::kEnded && nodes_.by_inbox.size() <= 1 && nodes_.waiting.empty() && rejected_inbox_.empty();
+    return phase_ == Phase::kEnded && nodes_.by_inbox.size() <= 1 && nodes_.waiting.empty() &&
+           rejected_inbox_.empty();
   }
 
   /// Whether it must be given only signed messages from now on.

@@ -40,7 +40,9 @@ class CoordinatorClient final : private Supervisor::Listener {
   /// The run with those attempts, but with its time and steps as of the latest one's start.
   const message::RunProgress& run() const { return run_; }
   bool is_leaving() const { return is_leaving_; }
-  bool can_restart() const { return can_restart_ && (placement_.is_elastic() || run_.restarts() <= job_.restart.max); }
+  bool can_restart() const {
+    return can_restart_ && (placement_.is_elastic() || run_.restarts() <= job_.restart.max);
+  }
 
   /// Ignores the messages that are not about attempts.
   void receive(const message::ToNode& message);

@@ -45,7 +45,8 @@ void add_evidence(Exit& exit, const WorkerFlags& flags, std::span<const std::str
 
 }  // namespace
 
-Attempt::Attempt(const JobContext& context, const AttemptPlan& plan, const SealedMemory& keep_memory, Listener listener)
+Attempt::Attempt(const JobContext& context, const AttemptPlan& plan,
+                 const SealedMemory& keep_memory, Listener listener)
     : context_(context),
       plan_(plan),
       keep_memory_(keep_memory),
@@ -64,7 +65,8 @@ void Attempt::stand_by() {
 void Attempt::change_plan(const AttemptPlan& plan) {
   if (plan == plan_) return;
   const auto variables_of = [this](const AttemptPlan& one, const ProcessId& id) {
-    return launch_of(context_.job, context_.daemon.paths, one, id, {}, /*is_standby=*/true).environment;
+    return launch_of(context_.job, context_.daemon.paths, one, id, {}, /*is_standby=*/true)
+        .environment;
   };
   const std::vector<ProcessId> ids = context_.job.processes(plan.ranks, plan.servers);
   for (size_t i = 0; i < size(); ++i) {
@@ -97,8 +99,8 @@ void Attempt::start(size_t process) {
                                      plan_.folder.logs(plan_.number) / (id.stem() + ".log"));
   try {
     const std::string release = entry.changed_variables + "+";
-    if (entry.has_lost_standby ||
-        (entry.release && ::write(entry.release.get(), release.data(), release.size()) != std::ssize(release)))
+    if (entry.has_lost_standby || (entry.release && ::write(entry.release.get(), release.data(),
+                                                            release.size()) != std::ssize(release)))
       entry.managed.reset();
     entry.release.reset();
     if (!entry.managed) {

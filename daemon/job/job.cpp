@@ -20,8 +20,8 @@ void require_valid(const message::StartAttempt& order, const ResolvedJob& job) {
       ranks.group_rank < 0 || ranks.group_rank >= ranks.nodes || ranks.node < ranks.group_rank ||
       ranks.first_rank < 0 || ranks.first_role_rank > ranks.first_rank ||
       int64_t{ranks.first_rank} + job.spec.workers_per_node > ranks.world_size ||
-      !RunFolder::is_id(order.run.id) || order.run.attempts < 0 ||
-      order.run.free_restarts < 0 || order.run.restarts() > job.spec.restart.max || config::is_auto(order.hook) ||
+      !RunFolder::is_id(order.run.id) || order.run.attempts < 0 || order.run.free_restarts < 0 ||
+      order.run.restarts() > job.spec.restart.max || config::is_auto(order.hook) ||
       (order.hook.servers() > 0 && job.server.empty()))
     throw std::runtime_error("node 0 has ordered an attempt that this node cannot run");
 }
@@ -52,9 +52,12 @@ Job::Job(DaemonContext& daemon, ResolvedJob job, const Listener& listener)
                    .on_message = [this](const message::ToNode& message) { on_message(message); },
                    .on_disconnected =
                        [this](const std::string& reason) { client_.on_disconnected(reason); },
-                   .on_dropped = [this] {
-                     metrics_->update([](JobInfo& info) { info.dropped_messages = info.dropped_messages.value_or(0) + 1; });
-                   }}),
+                   .on_dropped =
+                       [this] {
+                         metrics_->update([](JobInfo& info) {
+                           info.dropped_messages = info.dropped_messages.value_or(0) + 1;
+                         });
+                       }}),
       standbys_(
           loop_, [this] { return is_standby_due(); },
           [this](const AttemptPlan& plan) -> std::unique_ptr<Attempt> {
@@ -83,6 +86,7 @@ void Job::start(const Address& metrics_address) {
         "metrics.discovery_dir");
   metrics_->update([this](JobInfo& info) {
     if (job_.placement.nodes > 1) info.dropped_messages = 0;
+    if (job_.placement.is_elastic()) info.world_size = 0;
   });
   log_hook_warning(job_, hook());
   if (job_.tuning && hook() != config::AutoHook::first_hook())
@@ -146,7 +150,8 @@ std::string Job::describe() const {
   const int nodes = job_.placement.nodes;
   return fmt::format(
       "job {}: {} worker{}{}, hook {}", in_quotes(spec().name), workers, workers == 1 ? "" : "s",
-      nodes > 1 ? " on this node of " + describe_node_range(job_.placement.min_nodes, nodes) : "", requested_hook().name);
+      nodes > 1 ? " on this node of " + describe_node_range(job_.placement.min_nodes, nodes) : "",
+      requested_hook().name);
 }
 
 std::string_view Job::activity() const {
@@ -245,6 +250,7 @@ void Job::take_ranks(const message::StartAttempt& order) {
 void Job::launch(const message::StartAttempt& order) {
   require_valid(order, job_);
   take_ranks(order);
+  if (order.run.is_authenticated) kept_.on_authenticated();
   hooks_.set_active(order.hook);
   writer_.attempt_started(order, metrics_->steps());
 
@@ -260,8 +266,9 @@ void Job::launch(const message::StartAttempt& order) {
   attempt_->change_plan(plan);
   state_ = State::kAttempt;
   hooks_.begin_attempt(*attempt_);
-  poller_ = std::make_unique<ProgressPoller>(context_, *attempt_, std::bind_front(&Job::send, this),
-                                             [this] { return hooks_.read_use(); }, kept_);
+  poller_ = std::make_unique<ProgressPoller>(
+      context_, *attempt_, std::bind_front(&Job::send, this), [this] { return hooks_.read_use(); },
+      kept_);
   verdicts_.on_attempt_started();
   attempt_->start();
   attach_monitor_.watch(attempt_.get());
@@ -356,7 +363,8 @@ void Job::prepare_restart(const message::Restart& restart) {
     end_.cause = restart.cause;
     writer_.attempt_failed(*restart.cause);
   }
-  log_restart(job_, restart, client_.run().restarts(), (hooks_.is_tuning() ? next_hook : hook()).name);
+  log_restart(job_, restart, client_.run().restarts(),
+              (hooks_.is_tuning() ? next_hook : hook()).name);
   // A node that has only just joined gets the job's hook with its first attempt.
   if (!writer_.is_open() || next_hook == hook()) return;
   if (hooks_.is_tuning()) {
@@ -397,7 +405,8 @@ void Job::finish(const message::JobEnd& end) {
   queries_.give_up();
   rendezvous_.leave(/*has_ended=*/!client_.is_leaving(), finalizer_.add_task());
 
-  metrics_->update([&end](JobInfo& info) { info.exit_code = end.exit_code; });
+  const bool job_goes_on = client_.is_leaving() && job_.placement.is_elastic();
+  if (!job_goes_on) metrics_->update([&end](JobInfo& info) { info.exit_code = end.exit_code; });
   if (end.cause) writer_.attempt_failed(*end.cause);
   save_metrics();
   writer_.job_ended(record());

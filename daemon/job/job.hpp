@@ -32,8 +32,8 @@ class Job final : private CoordinatorClient::Env {
   /// Stops the job on all nodes. `workers_signalled` says that the daemon was sent this signal, and
   /// so the workers may have been too.
   void request_stop(int signal, bool workers_signalled = false);
-  /// For a signal to the daemon. It stops the job; but a node of an elastic job just leaves, as under
-  /// torchrun, unless it is node 0 or SLURM has started it.
+  /// For a signal to the daemon. It stops the job; but a node of an elastic job just leaves, as
+  /// under torchrun, unless it is node 0 or SLURM has started it.
   void on_stop_signal(int signal);
   void request_kill() { request_stop(SIGKILL); }
   /// Stops only this node's part. The other nodes treat it as lost.

@@ -20,8 +20,9 @@ void log_notice(const ResolvedJob& job, Supervisor::Notice notice, const Attempt
           "another rank exited with code 0 a minute ago; still running, perhaps waiting for it: {}",
           who);
     case Supervisor::Notice::kSlowHandover:
-      return job.log->warn("still handing its state over after {}, and being stopped: {}",
-                           format_duration(std::max(Supervisor::kHandoverTimeout, job.spec.stop_grace)), who);
+      return job.log->warn(
+          "still handing its state over after {}, and being stopped: {}",
+          format_duration(std::max(Supervisor::kHandoverTimeout, job.spec.stop_grace)), who);
     case Supervisor::Notice::kIgnoredStop:
       return job.log->warn("still running after stop_grace ({}), and being killed: {}",
                            format_duration(job.spec.stop_grace), who);

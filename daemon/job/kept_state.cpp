@@ -1,6 +1,7 @@
 #include "daemon/job/kept_state.hpp"
 
 #include "common/text.hpp"
+#include "daemon/rendezvous/signer.hpp"
 #include "daemon/report/report.hpp"
 #include "protocol/hook_catalog.hpp"
 
@@ -10,6 +11,23 @@ KeptState::KeptState(const JobContext& context, std::function<void(size_t)> on_h
     : context_(context),
       on_handed_over_(std::move(on_handed_over)),
       timer_(context.loop, [this] { poll(); }) {}
+
+void KeptState::on_authenticated() {
+  Signer(context_.job.secret)
+      .key_for_workers()
+      .copy(static_cast<char*>(memory_.data()) + keep::kVerdictBytes, keep::kKeyBytes);
+}
+
+void KeptState::check_use(uint64_t steps, const RegionReader& reader) {
+  constexpr uint64_t kWarmUpSteps = 8;  // that a script may make before it calls ddpd.keep()
+  if (has_warned_of_use_ || context_.job.spec.keep.dir.empty() || steps < kWarmUpSteps ||
+      reader.handover() != region::Handover::kNone)
+    return;
+  has_warned_of_use_ = true;
+  context_.job.log->warn(
+      "keep.dir is set, but the script trains without having called ddpd.keep(), so no checkpoint "
+      "is saved");
+}
 
 bool KeptState::ask_for_handover(size_t worker) {
   context_.metrics.poll(worker, [&](std::optional<int>, bool is_up, RegionReader& reader) {
@@ -43,7 +61,8 @@ void KeptState::poll() {
 
 void KeptState::on_finding(const Finding& finding) {
   if (finding.kind == Finding::kNonFinite) return;
-  static_cast<char*>(memory_.data())[static_cast<size_t>(finding.attempt) % keep::kVerdictBytes] = 1;
+  static_cast<char*>(memory_.data())[static_cast<size_t>(finding.attempt) % keep::kVerdictBytes] =
+      1;
 }
 
 void KeptState::record(Resume resume, const HookSpec& hook) {

@@ -19,6 +19,12 @@ class KeptState {
 
   const SealedMemory& memory() const { return memory_; }
 
+  /// Gives the workers their key. Call it before the first attempt that is authenticated.
+  void on_authenticated();
+
+  /// Warns once if the job has keep.dir, but a worker that has made so many steps keeps nothing.
+  void check_use(uint64_t steps, const RegionReader& reader);
+
   /// Returns false if the worker has nothing to hand over.
   bool ask_for_handover(size_t worker);
   void on_attempt_over();
@@ -36,8 +42,9 @@ class KeptState {
 
   const JobContext& context_;
   std::function<void(size_t)> on_handed_over_;
-  SealedMemory memory_{"ddpd-keep", keep::kVerdictBytes};
+  SealedMemory memory_{"ddpd-keep", keep::kVerdictBytes + keep::kKeyBytes};
   std::map<size_t, Time> asked_at_;  // by worker
+  bool has_warned_of_use_ = false;
   Timer timer_;
 };
 

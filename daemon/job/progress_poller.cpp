@@ -66,6 +66,7 @@ void ProgressPoller::take_reports(Tracked& tracked, RegionReader& reader) {
         steps_.ranks.emplace_back(id.index, *tracked.stage, timing_of(milestones),
                                   (milestones & region::kModelWrapped) != 0, first);
     for (const Steps& step : steps) report.steps.push_back(step.ns);
+    kept_.check_use(first + steps.size(), reader);
     unsent_steps_ += steps.size();
     if (unsent_steps_ >= kMaxStepsInReport) send_steps();
   }

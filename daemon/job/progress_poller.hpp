@@ -5,7 +5,8 @@
 namespace ddpd {
 
 /// Samples one attempt's processes a few times a second. It reports to the Coordinator their steps,
-/// what their guards have seen, and those that are idle. What ddpd.keep() reports goes to the KeptState.
+/// what their guards have seen, and those that are idle. What ddpd.keep() reports goes to the
+/// KeptState.
 class ProgressPoller {
  public:
   using Send = std::function<void(const message::ToCoordinator&)>;

@@ -8,7 +8,7 @@ namespace ddpd {
 struct NodePlacement {
   int nodes = 1;                 // the most, in an elastic job
   std::optional<int> min_nodes;  // only in an elastic job, and then less than `nodes`
-  std::optional<int> node = 0;  // this node's rank; none if the rendezvous assigns it
+  std::optional<int> node = 0;   // this node's rank; none if the rendezvous assigns it
 
   // Where the store is, in a multi-node job. Node 0 listens on the first free port of `ports`.
   std::string host;

@@ -162,9 +162,9 @@ void RendezvousClient::start_proxy() {
   const std::string inbox = coordinator_ ? kCoordinatorInbox : inbox_;
   try {
     proxy_ = std::make_unique<StoreProxy>(
-        loop_, context_.local_spawner, store_proxy_launch(job_, Signer(job_.secret).private_queue(inbox)), store_->store,
-        inbox, job_.spec.rendezvous.lost_after,
-        store_->listening.get(),
+        loop_, context_.local_spawner,
+        store_proxy_launch(job_, Signer(job_.secret).private_queue(inbox)), store_->store, inbox,
+        job_.spec.rendezvous.lost_after, store_->listening.get(),
         StoreProxy::Listener{on_connected, std::bind_front(&RendezvousClient::on_proxy_line, this),
                              std::bind_front(&RendezvousClient::on_proxy_end, this)});
   } catch (const std::exception& error) {
@@ -182,14 +182,16 @@ ChannelListener RendezvousClient::channel_listener() {
 
 void RendezvousClient::on_dropped() {
   listener_.on_dropped();
-  const bool is_own_secret_wrong = state_ == State::kGreeting && !(channel_ && channel_->has_session());
+  const bool is_own_secret_wrong =
+      state_ == State::kGreeting && !(channel_ && channel_->has_session());
   if (is_own_secret_wrong) problem_ = "what answers there does not have this node's secret";
   if (has_warned_of_drop_) return;
   has_warned_of_drop_ = true;
   job_.log->warn("dropping messages that are not signed with the secret in {}: {}",
                  in_quotes(secret_file_of(job_.spec.rendezvous).string()),
-                 is_own_secret_wrong ? "node 0 must have the same one"
-                                     : "a node has another one, or a stranger has reached the job's port");
+                 is_own_secret_wrong
+                     ? "node 0 must have the same one"
+                     : "a node has another one, or a stranger has reached the job's port");
 }
 
 void RendezvousClient::on_proxy_line(std::string_view line) {
@@ -324,7 +326,8 @@ void RendezvousClient::disconnect(const std::string& reason) {
   state_ = State::kIdle;
   problem_ = reason;
   connected_at_.reset();
-  if (was_admitted && job_.placement.is_elastic()) joining_since_.reset();  // a spare waits for days
+  if (was_admitted && job_.placement.is_elastic())
+    joining_since_.reset();  // a spare waits for days
   if (was_admitted) return listener_.on_disconnected(reason);
   ++store_->port_index;
   join();

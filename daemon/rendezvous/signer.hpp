@@ -10,8 +10,8 @@ namespace ddpd {
 /// Signs the daemons' messages with HMAC-SHA256.
 ///
 /// A message is a line with a JSON array. Its signature is one more item of that array, the string
-/// "SESSION COUNTER MAC", so a daemon without the secret can still read the line. The MAC covers the
-/// direction and all of the line before it.
+/// "SESSION COUNTER MAC", so a daemon without the secret can still read the line. The MAC covers
+/// the direction and all of the line before it.
 class Signer {
  public:
   enum class Direction : char { kToCoordinator = '>', kToNode = '<' };
@@ -35,6 +35,9 @@ class Signer {
   /// Names the queue for an inbox's signed messages. Anyone who knows a queue's name can take
   /// messages out of it, which would end the connection. It is empty with no secret.
   std::string private_queue(std::string_view inbox) const;
+
+  /// A key for the workers, from which the secret cannot be recovered.
+  std::string key_for_workers() const { return mac_of('w', ""); }
 
  private:
   std::string mac_of(char purpose, std::string_view text) const;

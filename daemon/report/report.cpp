@@ -31,7 +31,8 @@ std::string describe_sizes(const std::vector<Resize>& resizes) {
   std::vector<std::string> sizes{std::to_string(resizes.front().previous_world_size)};
   for (const Resize& resize : resizes) sizes.push_back(std::to_string(resize.world_size));
   return fmt::format(
-      "The job's number of ranks went {}, and is {} in the last attempt. The figures below mix these sizes, and a "
+      "The job's number of ranks went {}, and is {} in the last attempt. The figures below mix "
+      "these sizes, and a "
       "rank's are those of every worker that has had its number.",
       join_truncated(sizes), sizes.back());
 }
@@ -41,8 +42,8 @@ void describe_recovery(const RunRecord& run, std::vector<std::string>& lines) {
   const auto is_inexact = [](const Resume& resume) { return !resume.lost.empty(); };
   const auto inexact = std::ranges::count_if(run.resumes, is_inexact);
   if (run.resumes.size() > 1)
-    lines.push_back(fmt::format("{} of {} resumes were exact.",
-                                std::ssize(run.resumes) - inexact, run.resumes.size()));
+    lines.push_back(fmt::format("{} of {} resumes were exact.", std::ssize(run.resumes) - inexact,
+                                run.resumes.size()));
   if (!run.resumes.empty()) {
     const auto latest_first = std::views::reverse(run.resumes);
     const Resume& shown =

@@ -82,7 +82,8 @@ void require_native_hooks(const JobSpec& job, const HookSpec& hook_spec) {
 
 void require_enough_open_files(const JobSpec& job, const NodePlacement& placement) {
   const int workers = job.workers_per_node;
-  const int servers = (job.hook_spec.servers() + placement.fewest_nodes() - 1) / placement.fewest_nodes();
+  const int servers =
+      (job.hook_spec.servers() + placement.fewest_nodes() - 1) / placement.fewest_nodes();
   const bool has_standbys = job.restart.standby && (job.restart.max > 0 || placement.is_elastic());
   const int other_tasks = placement.tasks - 1;  // a socket for each
   rlim_t needed = kFilesOfDaemon + other_tasks + (kFilesPerProcess * (workers + servers));

@@ -89,9 +89,10 @@ ResolvedJob ResolvedJob::prepare(JobSpec spec, NodePlacement placement, Environm
   if (!job.metrics.push.empty() && !exists(paths.pusher()))
     throw UsageError("metrics.push: this ddpd was built without prometheus-cpp's push library");
   if (!job.metrics.discovery_dir.empty()) prepare_discovery(job.metrics.discovery_dir);
-  if (const auto error = job.keep.dir.empty() ? std::error_code() : make_writable_folder(job.keep.dir))
-    throw UsageError(fmt::format("keep.dir: cannot write in {}: {}", in_quotes(job.keep.dir.string()),
-                                 error.message()));
+  if (const auto error =
+          job.keep.dir.empty() ? std::error_code() : make_writable_folder(job.keep.dir))
+    throw UsageError(fmt::format("keep.dir: cannot write in {}: {}",
+                                 in_quotes(job.keep.dir.string()), error.message()));
   if (config::is_auto(job.hook_spec)) resolved.tuning = first_tuning_state(resolved);
 
   if (resolved.placement.nodes > 1) {

@@ -63,7 +63,7 @@ struct AttemptPlan {
   RankAssignment ranks;
   AttemptEndpoints endpoints;
   HookSpec hook;
-  int servers = 0;  // of all nodes
+  int servers = 0;   // of all nodes
   int restarts = 0;  // `number`, less those that a resize has caused
 
   bool operator==(const AttemptPlan&) const = default;
@@ -73,7 +73,8 @@ struct AttemptPlan {
   /// node have been set up differently.
   bool has_standbys_for(const AttemptPlan& other) const {
     if (std::tie(number, folder, hook, servers, endpoints.master_port) !=
-        std::tie(other.number, other.folder, other.hook, other.servers, other.endpoints.master_port))
+        std::tie(other.number, other.folder, other.hook, other.servers,
+                 other.endpoints.master_port))
       return false;
     return (ranks == other.ranks && endpoints == other.endpoints) ||
            (servers == 0 && ranks.nodes > 1 && other.ranks.nodes > 1);

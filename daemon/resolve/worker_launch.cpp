@@ -29,7 +29,8 @@ Environment torchrun_variables(const ResolvedJob& resolved, const AttemptPlan& p
       {"RANK", to_string(worker.index)},
       {"LOCAL_RANK", to_string(local_rank_of(resolved, worker))},
       {"ROLE_RANK",
-       to_string(resolved.has_ranks_of_tasks(ranks) ? worker.index : ranks.first_role_rank + worker.local)},
+       to_string(resolved.has_ranks_of_tasks(ranks) ? worker.index
+                                                    : ranks.first_role_rank + worker.local)},
       {"GROUP_RANK", to_string(ranks.group_rank)},
       {"ROLE_NAME", job.role},
       {"WORLD_SIZE", to_string(ranks.world_size)},

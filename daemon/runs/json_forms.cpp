@@ -199,12 +199,9 @@ Finding finding_from(const Json& json) {
 }
 
 Json as_json(const Resume& resume) {
-  return {{"attempt", resume.attempt},
-          {"step", resume.step},
-          {"source", resume.source},
-          {"path", null_if_none(resume.path)},
-          {"exact", resume.lost.empty()},
-          {"lost", resume.lost},
+  return {{"attempt", resume.attempt},    {"step", resume.step},
+          {"source", resume.source},      {"path", null_if_none(resume.path)},
+          {"exact", resume.lost.empty()}, {"lost", resume.lost},
           {"refused", resume.refused}};
 }
 

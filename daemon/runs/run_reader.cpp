@@ -162,7 +162,8 @@ std::vector<WorkerSnapshot> merged_by_rank(std::vector<WorkerSnapshot> workers) 
   return merged;
 }
 
-// An elastic job's numbers have gaps, so there only a shortage of folders shows that some are missing.
+// An elastic job's numbers have gaps, so there only a shortage of folders shows that some are
+// missing.
 std::vector<int> missing_nodes_of(const RunRecord& run, const std::map<int64_t, fs::path>& nodes) {
   std::vector<int> missing;
   for (int node = 0; node < run.nodes; ++node) {

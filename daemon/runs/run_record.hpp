@@ -100,7 +100,7 @@ struct RunRecord {
   std::vector<Resize> resizes;
   std::vector<Resume> resumes;
   std::optional<SavedCheckpoint> checkpoint;  // the latest that was saved
-  std::optional<TuningState> tuning;  // if the job's hook is `auto`, or has been
+  std::optional<TuningState> tuning;          // if the job's hook is `auto`, or has been
   std::string slurm_job;
   std::vector<int> missing_nodes;   // nodes whose files are not in this folder
   std::vector<std::string> damage;  // errors for the parts that could not be read

@@ -8,7 +8,8 @@ namespace ddpd {
 /// do not stop, and finds the one at fault. The Coordinator decides whether another attempt
 /// follows.
 ///
-/// Unless the whole job is being stopped, workers that call ddpd.keep() first hand their state over.
+/// Unless the whole job is being stopped, workers that call ddpd.keep() first hand their state
+/// over.
 ///
 /// It does no I/O and reads no clock of its own. Processes are numbered from 0, workers first and
 /// then parameter servers. An attempt is over when its workers are gone; its servers are left
@@ -92,7 +93,15 @@ class Supervisor {
 
  private:
   // In kBlaming a process has failed, but it may be the victim of one that is still exiting.
-  enum class Phase { kIdle, kRunning, kBlaming, kHandingOver, kStopping, kKilling, kAwaitingRelease };
+  enum class Phase {
+    kIdle,
+    kRunning,
+    kBlaming,
+    kHandingOver,
+    kStopping,
+    kKilling,
+    kAwaitingRelease
+  };
 
   void enter(Phase phase, std::optional<Duration> timeout);
   void stop_if_cause_is_clear();

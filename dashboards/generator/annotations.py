@@ -14,6 +14,7 @@ def events(matchers: str) -> list[AnnotationQuery]:
     switched = _went_up("ddpd_job_hook_switches_total", matchers)
     return [
         _event("Restart", "red", _went_up("ddpd_job_restarts_total", matchers)),
+        _event("Resize", "purple", _went_up("ddpd_job_resizes_total", matchers)),
         _event("Hook switch", "blue", f"{hook} and on (job_name) ({switched})"),
         _event("Stall", "orange", _was_set("ddpd_job_stalled", matchers)),
     ]

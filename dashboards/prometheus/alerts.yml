@@ -68,12 +68,14 @@ groups:
           dashboard: *job
 
       # The baseline is the lower quartile of the same hook's last 6 hours, so a switch starts a new
-      # one, and a regression has to last for most of that time to become the norm.
+      # one, and a regression has to last for most of that time to become the norm. After a resize
+      # the baseline is of another size, so the alert is off for those 6 hours.
       - alert: DdpdHookLatencyRegression
         expr: |
           (hook:ddpd_hook_duration_seconds:min_mean2m > 0.001)
           / quantile_over_time(0.25, hook:ddpd_hook_duration_seconds:min_mean2m[6h])
           > 1.5
+          unless on (job_name) changes(ddpd_job_resizes_total[6h]) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -85,6 +87,16 @@ groups:
             cores or parameter servers. If the link stays slow, `ddpd switch-hook int8` sends a
             quarter of the bytes, at some loss of precision.
           dashboard: http://127.0.0.1:3000/d/ddpd-hooks?var-job={{ urlquery $labels.job_name }}
+
+      - alert: DdpdUnsignedMessages
+        expr: sum by (job_name) (increase(ddpd_rendezvous_messages_dropped_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Job {{ printf "%q" $labels.job_name }} is dropping messages that lack its secret.
+          action: >-
+            If a node is trying to join, give it node 0's secret. Otherwise a stranger has reached the
+            job's port. See docs/nodes.md.
+          dashboard: *job
 
       - alert: DdpdDaemonDown
         expr: up{job=~"ddpd.*"} == 0

@@ -134,6 +134,25 @@ tests:
                 quarter of the bytes, at some loss of precision.
               dashboard: http://127.0.0.1:3000/d/ddpd-hooks?var-job=link
 
+  - name: Unsigned messages
+    interval: 30s
+    input_series:
+      - {series: 'ddpd_rendezvous_messages_dropped_total{job_name="probed"}', values: 0x4 3x30}
+      - {series: 'ddpd_rendezvous_messages_dropped_total{job_name="quiet"}', values: 0x35}
+    alert_rule_test:
+      - {alertname: DdpdUnsignedMessages, eval_time: 1m}
+      - alertname: DdpdUnsignedMessages
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {job_name: probed, severity: warning}
+            exp_annotations:
+              summary: Job "probed" is dropping messages that lack its secret.
+              action: >-
+                If a node is trying to join, give it node 0's secret. Otherwise a stranger has reached the
+                job's port. See docs/nodes.md.
+              dashboard: http://127.0.0.1:3000/d/ddpd-job?var-job=probed
+      - {alertname: DdpdUnsignedMessages, eval_time: 15m}
+
   - name: Daemon down
     interval: 30s
     input_series:

@@ -6,8 +6,8 @@
 //
 // Each line of stdin is a queue's name, a space and a message, which the proxy pushes to that
 // queue. It prints an empty line once it is connected, and then a line for each message that
-// arrives in the queue INBOX, or in the one that $DDPD_PRIVATE_QUEUE names. Given a descriptor, it hosts the store. It exits at the end of stdin,
-// or with status 1 when the store is lost.
+// arrives in the queue INBOX, or in the one that $DDPD_PRIVATE_QUEUE names. Given a descriptor, it
+// hosts the store. It exits at the end of stdin, or with status 1 when the store is lost.
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include <iostream>
@@ -56,7 +56,8 @@ int main(int argc, char** argv) try {
   const auto reader = store->clone();
   print({});
   std::thread(deliver, reader, argv[3]).detach();
-  if (const char* queue = std::getenv(ddpd::variable::kPrivateQueue); queue != nullptr && *queue != 0)
+  if (const char* queue = std::getenv(ddpd::variable::kPrivateQueue);
+      queue != nullptr && *queue != 0)
     std::thread(deliver, store->clone(), queue).detach();
 
   store->setTimeout(timeout);

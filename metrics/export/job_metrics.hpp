@@ -26,7 +26,7 @@ struct WorkerSnapshot {
 struct JobInfo {
   std::string name;
   std::string hook;
-  int world_size = 0;
+  int world_size = 0;  // 0 on a node that waits to join an elastic job
   std::string slurm_job;
   int restarts = 0;
   std::optional<int> resizes;                // of an elastic job

@@ -111,12 +111,13 @@ void add_worker(Page& page, const JobInfo& job, const WorkerSnapshot& worker) {
 
 void add_job(Page& page, const JobInfo& job) {
   const ClientMetric::Label name{"job_name", job.name};
-  page.gauge("ddpd_job_info", "The job's configuration, in its labels.",
-             {name,
-              {"hook", job.hook},
-              {"world_size", std::to_string(job.world_size)},
-              {"slurm_job_id", job.slurm_job}},
-             1);
+  if (job.world_size > 0)
+    page.gauge("ddpd_job_info", "The job's configuration, in its labels.",
+               {name,
+                {"hook", job.hook},
+                {"world_size", std::to_string(job.world_size)},
+                {"slurm_job_id", job.slurm_job}},
+               1);
   page.counter("ddpd_job_restarts_total", "Restarts of the job after a failure.", {name},
                job.restarts);
   if (job.resizes) {

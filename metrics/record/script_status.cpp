@@ -62,7 +62,8 @@ void ddpd_set_handover(uint32_t state) {
 
 void ddpd_await_handover() {
   constexpr timespec kPollInterval{.tv_nsec = 10'000'000};
-  while (attached->script.handover < region::Handover::kWanted) ::nanosleep(&kPollInterval, nullptr);
+  while (attached->script.handover < region::Handover::kWanted)
+    ::nanosleep(&kPollInterval, nullptr);
 }
 
 void ddpd_report(const char* line) {

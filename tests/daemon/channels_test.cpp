@@ -51,7 +51,9 @@ bool is_signed_hello(const std::optional<Envelope<ToCoordinator>>& envelope) {
 // The expected value is from Python's hmac module.
 TEST(Signer, UsesHmacSha256) {
   EXPECT_EQ(Signer("key").sign("[1]\n", Signer::Direction::kToNode, {"s", 7}),
-            "[1,\"s 7 " "301dfb39695ef277d4d9a9ca7a5fca94e1428e64807e9e5efbcfe8a773788534" "\"]\n");
+            "[1,\"s 7 "
+            "301dfb39695ef277d4d9a9ca7a5fca94e1428e64807e9e5efbcfe8a773788534"
+            "\"]\n");
 }
 
 TEST(Channels, AHelloCountsOnceTheNodeHasTheSession) {

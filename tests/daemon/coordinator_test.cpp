@@ -158,7 +158,8 @@ TEST(Coordinator, WaitsForALostNodeOnlyWhereItCanComeBack) {
                 RootCause::Kind::kNodeLost);
       continue;
     }
-    EXPECT_EQ(nodes.expect<Restart>(0).cause.value_or(RootCause()).kind, RootCause::Kind::kNodeLost);
+    EXPECT_EQ(nodes.expect<Restart>(0).cause.value_or(RootCause()).kind,
+              RootCause::Kind::kNodeLost);
     nodes.advance(10min + 1s, /*silent=*/1);
     EXPECT_THAT(nodes.expect<JobEnd>(0).error, HasSubstr("missing: node 1 (host1)"));
   }

@@ -124,7 +124,10 @@ def python_api():
     defined = {}
 
     def parse(module):
-        nodes = ast.parse((package / f"{module}.py").read_text()).body
+        file = package / f"{module}.py"
+        nodes = ast.parse(
+            (file if file.exists() else package / module / "__init__.py").read_text()
+        ).body
         defined.update((node.name, node) for node in nodes if hasattr(node, "name"))
         return nodes
 

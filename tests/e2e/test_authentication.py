@@ -44,12 +44,25 @@ class Stranger:
         self.store = dist.TCPStore("127.0.0.1", port, timeout=timeout, wait_for_workers=False)
 
     def say(self, kind, fields, sequence=0, signature=()):
-        self.store.queue_push(PUBLIC_QUEUE, json.dumps(["stranger", sequence, kind, fields, *signature]))
+        self.store.queue_push(
+            PUBLIC_QUEUE, json.dumps(["stranger", sequence, kind, fields, *signature])
+        )
 
     def say_hello(self, **fields):
         hook = "{name: allreduce}"
-        hello = {"job_id": "job", "nodes": 3, "min_nodes": 2, "lost_after": 30.0, "host": "stranger"}
-        hello |= {"script_hook": "keep", "configured_hook": hook, "active_hook": hook, "daemon": "x"}
+        hello = {
+            "job_id": "job",
+            "nodes": 3,
+            "min_nodes": 2,
+            "lost_after": 30.0,
+            "host": "stranger",
+        }
+        hello |= {
+            "script_hook": "keep",
+            "configured_hook": hook,
+            "active_hook": hook,
+            "daemon": "x",
+        }
         self.say(HELLO, hello | fields)
         return json.loads(self.store.queue_pop("stranger"))[3]
 
@@ -61,7 +74,9 @@ def start_training(start_at_home, tmp_path, homes):
     return nodes
 
 
-def test_a_stranger_cannot_join_switch_or_stop_a_job_with_a_shared_home(start_at_home, tmp_path, port):
+def test_a_stranger_cannot_join_switch_or_stop_a_job_with_a_shared_home(
+    start_at_home, tmp_path, port
+):
     nodes = start_training(start_at_home, tmp_path, ["home", "home"])
     stranger = Stranger(port)
     assert "does not have its secret" in stranger.say_hello()["reason"]
@@ -134,7 +149,9 @@ def test_an_unfit_secret_is_refused(tmp_path, text, mode, message):
     (tmp_path / "secret").write_text(text)
     (tmp_path / "secret").chmod(mode)
     rendezvous = {"endpoint": "127.0.0.1:1", "secret_file": "secret"}
-    (tmp_path / "job.yaml").write_text(json.dumps({"command": "true", "nodes": 2, "rendezvous": rendezvous}))
+    (tmp_path / "job.yaml").write_text(
+        json.dumps({"command": "true", "nodes": 2, "rendezvous": rendezvous})
+    )
     for verb in ("check", "run"):
         result = ddpd(verb, tmp_path / "job.yaml")
         assert result.returncode == 2

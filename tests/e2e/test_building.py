@@ -14,7 +14,9 @@ import pytest
 
 from harness import BUILD, DEADLINE, ROOT, user_environment, wait_for
 
-LIBRARIES = "CLI11, cpp-httplib, fmt, libuv, nlohmann_json, OpenSSL, prometheus-cpp, spdlog, yaml-cpp"
+LIBRARIES = (
+    "CLI11, cpp-httplib, fmt, libuv, nlohmann_json, OpenSSL, prometheus-cpp, spdlog, yaml-cpp"
+)
 
 # A fake build of two steps. The second waits for a file to appear, and then fails.
 SOURCES = """

@@ -1,4 +1,4 @@
-"""The checkpoints that ddpd.keep() saves in keep.dir. test_slurm.py has those of a requeue."""
+"""The checkpoints that ddpd.keep() saves in keep.dir. test_slurm_recovery.py has those of a requeue."""
 
 import contextlib
 import json
@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import kept_jobs
-from harness import DEADLINE, call, ddpd, require, script, wait_all, wait_for
+from harness import DEADLINE, call, ddpd, preloaded, require, script, wait_all, wait_for
 from hosts import QUICK
 from kept_jobs import RESTARTS, assert_same_result, command, logged, passes, workdir
 
@@ -87,7 +87,9 @@ def test_a_warning_saves_and_then_reaches_the_scripts_own_handler(train, tmp_pat
 
 
 @pytest.mark.parametrize("options", [{}, {"fsdp": True}], ids=json.dumps)
-def test_periodic_checkpoints_outlive_all_ranks_and_only_two_are_kept(start, train, tmp_path, options):
+def test_periodic_checkpoints_outlive_all_ranks_and_only_two_are_kept(
+    start, train, tmp_path, options
+):
     run = train(every=0.2, **options)
     wait_for(lambda: len(run.events("checkpoint_saved")) >= 4, "four checkpoints", DEADLINE)
     ranks = [psutil.Process(run.pid_of(rank)) for rank in range(2)]
@@ -145,8 +147,13 @@ def test_torn_and_foreign_checkpoints_are_refused_by_name(start, train, tmp_path
 
 
 @pytest.mark.parametrize("options", [{}, {"fsdp": True}], ids=json.dumps)
-def test_a_checkpoint_goes_on_at_another_size_with_the_samples_that_are_left(train, tmp_path, options):
-    options |= {"samples": 1440, "logs_samples": True}  # 180 batches of an epoch for each of two ranks
+def test_a_checkpoint_goes_on_at_another_size_with_the_samples_that_are_left(
+    train, tmp_path, options
+):
+    options |= {
+        "samples": 1440,
+        "logs_samples": True,
+    }  # 180 batches of an epoch for each of two ranks
     saved = stop_after_some_passes(train(2, **options), tmp_path)
     workdir(tmp_path, epochs=1)
     again = train(3, pause=0, **options).wait()
@@ -160,7 +167,9 @@ def test_a_checkpoint_goes_on_at_another_size_with_the_samples_that_are_left(tra
 def test_nodes_need_no_shared_disk(start_node, network, tmp_path):
     def run(folder, epochs=None, **keys):
         job = command(pause=0.01)
-        return [start_node(n, job, 1, QUICK, workdir=workdir(folder, epochs), **keys) for n in (0, 1)]
+        return [
+            start_node(n, job, 1, QUICK, workdir=workdir(folder, epochs), **keys) for n in (0, 1)
+        ]
 
     keep = {"dir": str(network.local / tmp_path.name)}
     nodes = run(tmp_path, keep=keep)
@@ -216,3 +225,9 @@ def test_a_folder_that_cannot_work_is_refused(tmp_path, keys, message):
     result = ddpd("run", tmp_path / "job.yaml")
     assert result.returncode == 2
     assert message in result.stderr
+
+
+def test_a_folder_that_no_script_uses_is_pointed_out(start, tmp_path):
+    run = start(preloaded("kept_shapes.py", "no keep", ""), 2, keep={"dir": str(tmp_path)}).wait()
+    assert run.stderr.count("trains without having called ddpd.keep()") == 1
+    assert run.metrics.hook_calls() > 0

@@ -16,7 +16,20 @@ import pytest
 import yaml
 
 import surface
-from harness import BUILD, ROOT, RunFolder, Service, ddpd, python, some, wait_for
+from harness import (
+    BUILD,
+    DEADLINE,
+    ROOT,
+    RunFolder,
+    Service,
+    ddpd,
+    free_port,
+    preloaded,
+    python,
+    some,
+    wait_all,
+    wait_for,
+)
 
 HERE = Path(__file__).resolve().parent
 V1 = HERE / "released" / "v1"
@@ -315,24 +328,44 @@ def today(start_shared, tmp_path_factory):
     )
 
 
+@pytest.fixture(scope="module")
+def recovered(start_shared, tmp_path_factory):
+    """An elastic job that has saved a checkpoint, grown, and resumed."""
+    folder = tmp_path_factory.mktemp("recovered")
+    keys = {"nodes": "1:2", "workdir": str(folder), "keep": {"dir": str(folder), "every": 0.1}}
+    meeting = {"endpoint": f"127.0.0.1:{free_port()}", "last_call": 0}
+    first = start_shared(preloaded("sized.py"), rendezvous=meeting | {"node_rank": 0}, **keys)
+    wait_for(lambda: first.events("checkpoint_saved"), "a checkpoint", DEADLINE)
+    second = start_shared(preloaded("sized.py"), rendezvous=meeting, **keys)
+    wait_for(lambda: first.events("resumed"), "the resize", DEADLINE)
+    (folder / "done").touch()
+    wait_all([first, second])
+    assert first.metrics.hook_calls() > 0
+    return first
+
+
 def test_label_values(today):
     """Those that take a Python worker are pinned by every_hook.py and test_attach.py."""
     assert_listed("labels.txt", surface.label_values(today.pages))
 
 
-def test_json_fields(today, with_all_verdicts, stored_to_read, tmp_path):
+def test_json_fields(today, with_all_verdicts, recovered, stored_to_read, tmp_path):
     judged, status = with_all_verdicts
     reports = [RunFolder(stored_to_read / "runs" / name).report for name in names_in("runs")]
     flags = ["--hooks", "int8", "--steps", 5, "--json", "--no-python", *TRAINER.split()]
     comparison = ddpd("compare", *flags, cwd=tmp_path)
     assert comparison.returncode == 0, comparison.stderr
     found = [
-        *surface.json_fields("report", [*reports, judged.report, today.run.report]),
+        *surface.json_fields(
+            "report", [*reports, judged.report, recovered.report, today.run.report]
+        ),
         *surface.json_fields("compare", [json.loads(comparison.stdout)]),
         *surface.json_fields("status", [*today.statuses, status]),
         *surface.json_fields("targets.json", today.targets),
     ]
-    events = "".join((run.node / "events.jsonl").read_text() for run in (today.run, judged))
+    events = "".join(
+        (run.node / "events.jsonl").read_text() for run in (today.run, judged, recovered)
+    )
     for line in events.splitlines():
         event = json.loads(line)
         found += surface.json_fields(f"event {event['event']}", [event])

@@ -17,6 +17,7 @@ from harness import (
     SCRIPTS,
     RunFolder,
     ddpd,
+    preloaded,
     python,
     require,
     some,
@@ -201,19 +202,30 @@ def test_queries(tmp_path, text):
     assert {name.removesuffix("_bucket") for name in re.findall(r"ddpd_\w+", text)} <= set(known)
 
 
+def assert_is_quoted(text, comment):
+    """Returns the file that the example's first line names."""
+    source, quoted = text.removeprefix(f"{comment} From ").split("\n", 1)
+    lines = iter(line.strip() for line in (ROOT / source).read_text().splitlines())
+    assert all(
+        line.strip() in lines
+        for line in some(quoted.splitlines())
+        if line.strip() != f"{comment} ..."
+    )
+    return ROOT / source
+
+
 @pytest.mark.parametrize("text", blocks("python"))
 def test_python(start, text):
+    if text.startswith("# From "):
+        assert start(preloaded(assert_is_quoted(text, "#")), 2).wait().metrics.hook_calls() > 0
+        return
     run = start(python("import ddpd; step, loader = 0, iter([1])\n" + text)).wait()
     assert run.metrics.sum("ddpd_span_duration_seconds_count") == 1
 
 
 @pytest.mark.parametrize("text", blocks("cpp"))
 def test_cpp_is_quoted_from_a_file_that_is_compiled(text):
-    source, quoted = text.removeprefix("// From ").split("\n", 1)
-    lines = iter(line.strip() for line in (ROOT / source).read_text().splitlines())
-    assert all(
-        line.strip() in lines for line in some(quoted.splitlines()) if line.strip() != "// ..."
-    )
+    assert_is_quoted(text, "//")
 
 
 def test_links():

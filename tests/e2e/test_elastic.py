@@ -7,7 +7,19 @@ import signal
 
 import pytest
 
-from harness import (DEADLINE, SCRIPTS, Run, ddpd, free_port, preloaded, script, shell, standbys, wait_all, wait_for)
+from harness import (
+    DEADLINE,
+    SCRIPTS,
+    Run,
+    ddpd,
+    free_port,
+    preloaded,
+    script,
+    shell,
+    standbys,
+    wait_all,
+    wait_for,
+)
 from kept_jobs import sized_steps, wait_for_size
 
 
@@ -59,7 +71,10 @@ def test_a_job_goes_2_4_3_2_waits_at_1_and_comes_back(join, tmp_path):
     newcomers[third].wait(143)
     wait_for_size(tmp_path, 2)
     newcomers[fourth].process.kill()
-    wait_for(lambda: json.loads(a.client("status", "--json").stdout)["jobs"][0]["state"] == "waiting", "it")
+    wait_for(
+        lambda: json.loads(a.client("status", "--json").stdout)["jobs"][0]["state"] == "waiting",
+        "it",
+    )
     wait_for(lambda: len(a.events("attempt_failed")) == 3, "the third loss")
     e = join("e", 4, workers=2)
     wait_for_size(tmp_path, 3)
@@ -99,7 +114,11 @@ def test_one_node_grows_and_a_spare_takes_a_lost_ones_place(join, tmp_path):
 
 
 def test_standbys_take_their_new_ranks(join, tmp_path):
-    keys = {"command": script("sized.py"), "restart": {"standby": True, "backoff": 0}, "nodes": "2:3"}
+    keys = {
+        "command": script("sized.py"),
+        "restart": {"standby": True, "backoff": 0},
+        "nodes": "2:3",
+    }
     a, b = join("a", 0, last_call=60, **keys), join("b", 1, **keys)
     wait_for(lambda: "has enough nodes" in a.stderr, "the last call")
     c = join("c", 2, **keys)
@@ -131,7 +150,10 @@ def test_the_job_waits_for_node_0_and_gets_its_state_from_the_others(join, tmp_p
 
 
 def test_a_failure_still_uses_a_restart_and_a_stop_ends_all_nodes(join, tmp_path):
-    keys = {"command": shell("echo count $TORCHELASTIC_RESTART_COUNT; exec sleep 600"), "nodes": "1:3"}
+    keys = {
+        "command": shell("echo count $TORCHELASTIC_RESTART_COUNT; exec sleep 600"),
+        "nodes": "1:3",
+    }
     keys["restart"] = {"max": 1, "backoff": 0}
     a = join("a", 0, last_call=0, **keys)
     a.wait_for_log("count 0", [0])

@@ -8,7 +8,9 @@ import pytest
 from harness import ROOT, require, user_environment
 
 
-@pytest.mark.parametrize("scenario", [0, 1, 2, 35], ids=["run", "serve", "nodes", "elastic and kept"])
+@pytest.mark.parametrize(
+    "scenario", [0, 1, 2, 35], ids=["run", "serve", "nodes", "elastic and kept"]
+)
 def test_no_fault_breaks_a_guarantee(scenario):
     require("unshare", root=True)
     campaign = [sys.executable, ROOT / "tests" / "faults" / "campaign.py"]

@@ -158,13 +158,17 @@ def test_state_without_a_replica_needs_a_folder(start, tmp_path, kind):
 
 
 @pytest.mark.parametrize("unscaled", [False, True], ids=["waits for its device", "runs ahead"])
-def test_survivors_that_hang_on_a_device_hand_over_what_it_has_finished(compare, tmp_path, unscaled):
+def test_survivors_that_hang_on_a_device_hand_over_what_it_has_finished(
+    compare, tmp_path, unscaled
+):
     die = [[1, "forward", 8, KILL], [2, "logging", 15, KILL]]
     run, resumes = compare(die, ranks=3, simulated=True, unscaled=unscaled)
     assert_exact(resumes, tmp_path, [8, 16])
     assert "Traceback" not in run.log(0)
     assert "sim: " not in run.log(0)
-    has_run_ahead = any(attempt == 0 and count > 9 for attempt, *_, count in passes(tmp_path / "broken"))
+    has_run_ahead = any(
+        attempt == 0 and count > 8 for attempt, *_, count in passes(tmp_path / "broken")
+    )
     assert has_run_ahead == unscaled
 
 

@@ -38,12 +38,18 @@ def kill_at_random(request, start, tmp_path):
         choices = random.Random(f"{layout} {seed}")
         folder, unbroken = tmp_path / f"broken-{seed}", tmp_path / f"unbroken-{seed}"
         nodes = launch(folder, layout)
-        hosts = [node for node, count in zip(nodes, LAYOUTS[layout][0], strict=True) for _ in range(count)]
+        hosts = [
+            node
+            for node, count in zip(nodes, LAYOUTS[layout][0], strict=True)
+            for _ in range(count)
+        ]
         for attempt in range(kills):
             if attempt == 0 or choices.random() < 0.85:  # the others hit start-up, or the restoring
                 kept_jobs.wait_for_passes(folder, 2, attempt)
             else:
-                wait_for(lambda n=attempt: len(nodes[0].events("attempt_started")) > n, "it", DEADLINE)
+                wait_for(
+                    lambda n=attempt: len(nodes[0].events("attempt_started")) > n, "it", DEADLINE
+                )
             time.sleep(choices.random() * 0.3)
             rank = choices.randrange(len(hosts))
             assert kept_jobs.kill_rank(hosts[rank], rank, attempt)

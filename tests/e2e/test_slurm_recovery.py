@@ -23,7 +23,9 @@ def sbatch(slurm, tmp_path):
     """Submits a job of two nodes, and returns its id."""
 
     def submit(flags, **keys):
-        (tmp_path / "job.yaml").write_text(json.dumps({"metrics": {"listen": "127.0.0.1:0"}} | keys))
+        (tmp_path / "job.yaml").write_text(
+            json.dumps({"metrics": {"listen": "127.0.0.1:0"}} | keys)
+        )
         wrap = f"--wrap=srun {flags} {DDPD} run job.yaml"
         options = ["--parsable", "--nodes=2", "--requeue", "--output=out", "--open-mode=append"]
         return slurm.run("sbatch", *options, *flags.split(), wrap, cwd=tmp_path).stdout.strip()
@@ -39,10 +41,14 @@ def runs_in(folder):
 
 @pytest.mark.parametrize("requeues", [1, pytest.param(10, marks=pytest.mark.long)])
 @pytest.mark.parametrize("fsdp", [False, True], ids=["DDP", "FSDP2"])
-def test_a_requeue_loses_no_step_and_changes_no_bit(sbatch, slurm, start_node, tmp_path, fsdp, requeues):
+def test_a_requeue_loses_no_step_and_changes_no_bit(
+    sbatch, slurm, start_node, tmp_path, fsdp, requeues
+):
     choices = random.Random(requeues)
     command = script("kept.py", json.dumps({"fsdp": fsdp, "pause": 0.02}))
-    job = sbatch("--ntasks-per-node=1", command=command, keep={"dir": "state"})
+    job = sbatch(
+        "--ntasks-per-node=1", command=command, keep={"dir": "state"}, env={"OMP_NUM_THREADS": 1}
+    )
     for number in range(1, requeues + 2):
         wait_for(lambda n=number: len(runs_in(tmp_path)) == n, f"run {number}", DEADLINE)
         kept_jobs.wait_for_passes(tmp_path, 2)
@@ -67,21 +73,24 @@ def test_a_requeue_loses_no_step_and_changes_no_bit(sbatch, slurm, start_node, t
     kept_jobs.assert_same_result(tmp_path, tmp_path / "unbroken")
 
 
-@pytest.mark.parametrize("layout", ["--ntasks-per-node=1", "--ntasks=4 --distribution=cyclic"])
-def test_with_no_kill_a_lost_node_shrinks_the_job(sbatch, slurm, tmp_path, layout):
-    per_node = 1 if "per-node" in layout else 2
+@pytest.mark.parametrize(
+    ("layout", "ranks"), [("--ntasks-per-node=1", 2), ("--ntasks=4 --distribution=cyclic", 4)]
+)
+def test_with_no_kill_a_lost_node_shrinks_the_job(sbatch, slurm, tmp_path, layout, ranks):
+    """Under `cyclic`, the first node has tasks 0, 2 and 3."""
+    left = ranks - 1
     keys = {"nodes": "1:2", "rendezvous": QUICK, "restart": {"backoff": 0}}
     sbatch(f"--no-kill {layout}", command=script("sized.py"), **keys)
-    kept_jobs.wait_for_size(tmp_path, 2 * per_node)
+    kept_jobs.wait_for_size(tmp_path, ranks)
     for daemon in slurm.processes(1, "ddpd"):
         daemon.kill()
     slurm.run("scontrol", "update", "nodename=gpu02", "state=down", "reason=test")
     try:
-        kept_jobs.wait_for_size(tmp_path, per_node)
+        kept_jobs.wait_for_size(tmp_path, left)
     finally:
         slurm.run("scontrol", "update", "nodename=gpu02", "state=resume")
-    latest = kept_jobs.sized_steps(tmp_path)[-3 * per_node :]
-    assert {(one.rank, one.slurm_rank) for one in latest} == {(x, str(x)) for x in range(per_node)}
+    latest = kept_jobs.sized_steps(tmp_path)[-3 * left :]
+    assert {(one.rank, one.slurm_rank) for one in latest} == {(x, str(x)) for x in range(left)}
     (tmp_path / "done").touch()
     (run,) = runs_in(tmp_path)
     wait_for(lambda: run.events("job_ended"), "the end")

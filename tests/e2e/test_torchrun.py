@@ -226,7 +226,7 @@ def test_a_signal_to_handle_stops_the_job_and_another_is_only_passed_on(user):
 
 
 REFUSED = [
-    ("--nnodes", "2:4", "elastic"),
+    ("--nnodes", "4:2", "the smaller number first"),
     ("--nproc-per-node", "xpu", "xpu"),
     ("--rdzv-backend", "etcd", '"etcd" is not supported'),
     ("--rdzv-backend", "etcd-v2", '"etcd-v2" is not supported'),

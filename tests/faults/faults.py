@@ -94,7 +94,9 @@ def end_daemon(number):
         if number == signal.SIGKILL and scenario.random.random() < 0.3:
             send(scenario.random.choice(keepers(scenario)), signal.SIGSTOP)
         # Stopping one node's daemon stops the job on all nodes, unless that node can just leave.
-        ends_alone = number == signal.SIGKILL or any(n.process is target for n in dispensable_nodes(scenario))
+        ends_alone = number == signal.SIGKILL or any(
+            n.process is target for n in dispensable_nodes(scenario)
+        )
         ending = [n for n in scenario.nodes if n.process is target or not ends_alone]
         process_tree = [process for n in ending for process in n.process.children(recursive=True)]
         for node in ending:

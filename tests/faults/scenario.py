@@ -153,7 +153,10 @@ class Scenario:
         """`before` are the positions before a fault that a rank has survived."""
         workers = [pid for pid, _ in before]
         if self.keeps_state and self.workers() != workers != self.scribbled_workers:
-            first, finished = int((self.folder / "first-step").read_text()), min(x for _, x in before)
+            first, finished = (
+                int((self.folder / "first-step").read_text()),
+                min(x for _, x in before),
+            )
             if first < finished:
                 raise Violation("lost step", f"it went back from step {finished} to {first}")
 

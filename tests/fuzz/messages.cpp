@@ -48,7 +48,8 @@ void coordinate(const message::Envelope<message::ToCoordinator>& envelope,
   const NodePlacement placement{.nodes = 2, .min_nodes = min_nodes};
   const message::Hello other{.nodes = 2, .min_nodes = min_nodes, .daemon = "a", .node = 1};
   CheckingEnv env;
-  Coordinator coordinator(job, placement, "node-0", {.nodes = 2, .min_nodes = min_nodes, .node = 0}, "run", env);
+  Coordinator coordinator(job, placement, "node-0", {.nodes = 2, .min_nodes = min_nodes, .node = 0},
+                          "run", env);
   for (const auto& next : {envelope, {"a", 0, other}, envelope}) {
     try {
       coordinator.receive(next);

@@ -54,6 +54,7 @@ def messages():
     tuning |= {"trials": [], "banned": []}
     for kind, fields in (
         (0, {"nodes": 2, "node": 1, "lost_after": 30, "active_hook": "fp16"}),
+        (0, {"nodes": 2, "min_nodes": 1, "lost_after": 30, "run": {"id": "a", "attempts": 3}}),
         (3, {"signal": 15, "workers_signalled": True}),
         (4, {"age": 0.5, "lost_peer": False}),
         (6, {"ranks": [rank], "is_all": True}),

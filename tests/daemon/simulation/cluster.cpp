@@ -29,7 +29,10 @@ Cluster::Cluster(int nodes, std::optional<int> min_nodes, std::mt19937_64& rando
          .restart = {.max = pick(4), .backoff = up_to(1s)},
          .stop_grace = 2s,
          .stall = {.warn_after = 1s, .fail_after = 2s, .include_script = true}};
-  placement = {.nodes = nodes, .min_nodes = min_nodes, .host = "host0", .step = chance(25) ? "a SLURM step" : ""};
+  placement = {.nodes = nodes,
+               .min_nodes = min_nodes,
+               .host = "host0",
+               .step = chance(25) ? "a SLURM step" : ""};
   training_time = 1s + up_to(4s);
   nodes_.resize(nodes);
   for (int number = 0; number < nodes; ++number) {
@@ -184,7 +187,8 @@ void Cluster::check_launch(const Node& node, const message::StartAttempt& order)
   require(attempt > node.attempt(), "a node runs no attempt twice");
   // An elastic job goes on while the workers of a node that is cut off are still being stopped.
   for (const Node* other : nodes_) {
-    require(placement.is_elastic() || other == &node || !other->has_workers() || other->attempt() == attempt,
+    require(placement.is_elastic() || other == &node || !other->has_workers() ||
+                other->attempt() == attempt,
             "all workers that run have one attempt number");
   }
   const message::StartAttempt& first = orders_.try_emplace(attempt, order).first->second;

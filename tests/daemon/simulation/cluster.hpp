@@ -87,9 +87,9 @@ class Cluster final : private Coordinator::Env {
   std::optional<int> broken_rank_;
 
   // What the current Coordinator has told any node.
-  std::map<int, message::StartAttempt> orders_;  // by attempt
+  std::map<int, message::StartAttempt> orders_;    // by attempt
   std::map<int, std::map<int, int>> group_ranks_;  // by attempt, and then by node
-  std::map<int, std::string> causes_;            // by attempt
+  std::map<int, std::string> causes_;              // by attempt
   std::optional<message::JobEnd> end_;
 };
 

@@ -121,7 +121,8 @@ void Node::receive(const message::Envelope<message::ToNode>& envelope) {
     if (proposer_ && tuning_) {
       require(restart->hook == tuning_->choice, "a restart has auto's choice, and not its trial");
     } else {
-      require(!proposer_ || restart->hook == hook() || restart->cause.value_or(RootCause()).exit_code == 8,
+      require(!proposer_ || restart->hook == hook() ||
+                  restart->cause.value_or(RootCause()).exit_code == 8,
               "the Coordinator and the nodes have one hook");
     }
   }

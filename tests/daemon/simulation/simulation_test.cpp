@@ -14,8 +14,9 @@ void simulate(int nodes, int schedules, std::optional<int> min_nodes = std::null
     auto random = seeded(seed);
     ASSERT_NO_THROW(Cluster(nodes, min_nodes, random, counts).run()) << "seed " << seed;
   }
-  for (const char* what : {"successes", "failures", "stops", "restarts", "switches", "refusals",
-                           "handovers", "hooks in force already", "causes of kind exit", "causes of kind stall"})
+  for (const char* what :
+       {"successes", "failures", "stops", "restarts", "switches", "refusals", "handovers",
+        "hooks in force already", "causes of kind exit", "causes of kind stall"})
     EXPECT_GT(counts[what], 0) << what;
   if (nodes < 64) {
     EXPECT_GT(counts["switches undone"], 0);

@@ -42,7 +42,9 @@ class Classifier(lightning.LightningModule):
 
 def batches(count):
     points = torch.randn(count, 8)
-    return DataLoader(TensorDataset(points, points[:, :4].argmax(1)), batch_size=4, shuffle=count > 16)
+    return DataLoader(
+        TensorDataset(points, points[:, :4].argmax(1)), batch_size=4, shuffle=count > 16
+    )
 
 
 lightning.seed_everything(0)

@@ -5,6 +5,7 @@ They are plain classes because an enum.IntEnum is slower to define, at every wor
 
 LABEL_BYTES = 128
 VERDICT_BYTES = 65536
+KEY_BYTES = 64
 
 
 class Milestone:

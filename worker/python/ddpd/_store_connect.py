@@ -30,7 +30,9 @@ def patch() -> None:
     if create is None or (os.environ.get(_AGENT_STORE) != "False" and _OWNER not in os.environ):
         return
     try:
-        stores = _stores = _Stores(create, *(int(os.environ[x]) for x in ("MASTER_PORT", "WORLD_SIZE")))
+        stores = _stores = _Stores(
+            create, *(int(os.environ[x]) for x in ("MASTER_PORT", "WORLD_SIZE"))
+        )
     except (KeyError, ValueError):
         return
     vars(module)["_create_c10d_store"] = functools.wraps(create)(

@@ -79,7 +79,9 @@ def _stand_by(release: int) -> None:
     # Python ignores an exception in sitecustomize and runs the script, so this must exit instead.
     released = b""
     try:
-        while not released.endswith(b"\0+") and released != b"+" and (more := os.read(release, 65536)):
+        while (
+            not released.endswith(b"\0+") and released != b"+" and (more := os.read(release, 65536))
+        ):
             released += more
     finally:
         if not released.endswith(b"+"):

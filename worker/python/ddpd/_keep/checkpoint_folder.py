@@ -16,7 +16,14 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 _NAME = re.compile(r"step-(\d+)-([0-9a-f]{8})")
 _MAX_MANIFEST_BYTES = 64 << 20
-_FIELDS = {"job": str, "step": int, "world_size": int, "objects": dict, "layouts": dict, "files": dict}
+_FIELDS = {
+    "job": str,
+    "step": int,
+    "world_size": int,
+    "objects": dict,
+    "layouts": dict,
+    "files": dict,
+}
 
 Manifest = dict[str, Any]
 

@@ -69,7 +69,9 @@ class Staged:
         path = folder.path_for(self.step)
 
         def check(ranks: list[Any]) -> str | None:
-            differing = (x for x in self._digests if any(own[x] != self._digests[x] for _, own in ranks))
+            differing = (
+                x for x in self._digests if any(own[x] != self._digests[x] for _, own in ranks)
+            )
             if name := next(differing, None):
                 return f"the replicas of {name} differ"
             if problem := next(filter(None, (problem for problem, _ in ranks)), None):
@@ -77,7 +79,9 @@ class Staged:
             folder.remove([path.name])  # an earlier run may have come this far
             return None
 
-        if problem := exchange.decide([self._state.first_non_finite(self._states), self._digests], check):
+        if problem := exchange.decide(
+            [self._state.first_non_finite(self._states), self._digests], check
+        ):
             return str(problem)
         try:
             written: object = self._write_files(path)
@@ -176,7 +180,9 @@ def load(
     refused: list[str],
 ) -> Found | None:
     """Finds the newest checkpoint that is whole and this job's, and lists those that are not."""
-    candidates = [x for step, x in folder.newest_first() if step > newer_than] if state.rank == 0 else []
+    candidates = (
+        [x for step, x in folder.newest_first() if step > newer_than] if state.rank == 0 else []
+    )
 
     def refuse(name: str, reason: object) -> None:
         folder.refused.add(name)
@@ -197,7 +203,7 @@ def load(
         name, manifest = candidate
         found, problem = None, None
         try:
-            found = _verify_own_share(folder.path / name, manifest, state)
+            found = _verify_own_share(folder.path / Path(name).name, manifest, state)
         except Refused as reason:
             problem = str(reason)
         if not (problem := exchange.decide(problem, lambda ranks: next(filter(None, ranks), None))):

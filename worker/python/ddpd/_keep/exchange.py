@@ -13,6 +13,9 @@ from typing import Any
 
 import torch.distributed as dist
 
+from ddpd import _recorder
+
+_WARN_AFTER = 60.0
 _TIMEOUT = 3600.0  # seconds; another rank may be reading a large checkpoint
 
 
@@ -21,10 +24,11 @@ class Cancelled(Exception):
 
 
 class Exchange:
-    def __init__(self, name: str, is_cancelled: Callable[[], bool]) -> None:
+    def __init__(self, name: str, is_cancelled: Callable[[], bool], warns: bool) -> None:
         """All ranks must make their Exchanges of one name in the same order. Each is for one thread."""
         self.rank, self.size = 0, 1
         self._is_cancelled = is_cancelled
+        self._warns = warns
         self._rounds = itertools.count()
         self.store: Any = None
         if dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
@@ -67,6 +71,11 @@ class Exchange:
             waited = time.monotonic() - start
             if self._is_cancelled():
                 raise Cancelled
+            if self._warns and waited > _WARN_AFTER:
+                _recorder.warn_once(
+                    "ddpd.keep() has waited a minute for other ranks. Every rank must call it, and "
+                    "run the training loops that use ddpd.resume()"
+                )
             if waited > _TIMEOUT:
-                raise RuntimeError("ddpd.keep: timed out waiting for the other ranks to call it too")
+                raise RuntimeError("ddpd.keep: the other ranks have not answered for an hour")
             time.sleep(min(0.0005 + waited / 10, max(0.02, self.size / 5000)))

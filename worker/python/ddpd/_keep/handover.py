@@ -20,7 +20,7 @@ import torch
 
 from ddpd import _recorder
 from ddpd._environment import job_variables
-from ddpd._keep import snapshot
+from ddpd._keep import replicas, snapshot
 from ddpd._keep.memory import Header
 from ddpd._keep.objects import KeptModule, KeptOptimizer
 from ddpd._keep.timeline import Progress
@@ -44,7 +44,8 @@ class _Unfit(Exception):
 class Donor:
     def __init__(self, state: TrainingState, on_started: Callable[[], None]) -> None:
         self.has_started = False
-        self.is_script_waiting = False  # it has left its loops, or is held at a boundary
+        # Whether the script has begun a backward pass, and may yet finish that step.
+        self.is_in_step = False
         self.step_seconds = _LONGEST_WAIT
         self._state = state
         self._on_started = on_started
@@ -57,8 +58,8 @@ class Donor:
         atexit.register(self._hand_over_at_exit)
 
     def hold_script(self) -> None:
-        """Called between two passes of a loop. Any further step would only be done again."""
-        self.is_script_waiting = True
+        """Called between two steps. Any further one would only be done again."""
+        self.is_in_step = False
         self._done.wait()
         time.sleep(_TIME_TO_BE_STOPPED)
 
@@ -69,7 +70,7 @@ class Donor:
 
     def _hand_over_at_exit(self) -> None:
         if os.getpid() == self._pid:
-            self.is_script_waiting = True
+            self.is_in_step = False
             self._hand_over()
 
     def _hand_over(self) -> None:
@@ -108,7 +109,7 @@ class Donor:
         while time.monotonic() < give_up_at:
             deadline = time.monotonic() + min(0.05 + 2 * self.step_seconds, _LONGEST_WAIT)
             while time.monotonic() < deadline:
-                if self.is_script_waiting and not timeline.is_device_behind():
+                if not self.is_in_step and not timeline.is_device_behind():
                     break
                 timeline.progress()
                 time.sleep(0.001)
@@ -130,9 +131,12 @@ class Donor:
         if progress.is_updating:
             raise _Unfit("it was half updated")
         versions = state.versions()
-        taken = self._snapshot_of(progress, state.timeline.versions_before_next_update() or versions)
+        taken = self._snapshot_of(
+            progress, state.timeline.versions_before_next_update() or versions
+        )
         header = taken.notes[-1].key._asdict() | {
             "is_mid_step": bool(taken.applied),
+            "has_even_steps": not replicas.uses_join(),
             "script": state.script,
             "signatures": state.signatures(),
         }

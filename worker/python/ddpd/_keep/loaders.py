@@ -36,7 +36,10 @@ def skip(items: Iterable[Any], count: int) -> Iterator[Any]:
         return iter(items)
     iterator, number = _inside_enumerate(iter(items))
     to_load = count
-    if type(iterator) in _TORCHS_ITERATORS and iterator._dataset_kind == dataloader._DatasetKind.Map:
+    if (
+        type(iterator) in _TORCHS_ITERATORS
+        and iterator._dataset_kind == dataloader._DatasetKind.Map
+    ):
         # Worker processes have been given their first batches already.
         to_load = min(count, getattr(iterator, "_send_idx", 0) - getattr(iterator, "_rcvd_idx", 0))
         _consume(iterator._sampler_iter, count - to_load)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 from ddpd import _recorder
@@ -27,7 +27,7 @@ class Listener(Protocol):
 
     def on_fetched(self, has_item: bool) -> None: ...
 
-    def on_loops_left(self, is_exhausted: bool) -> None: ...
+    def on_loops_left(self) -> None: ...
 
 
 @dataclasses.dataclass(eq=False)
@@ -76,16 +76,15 @@ class Loops:
         if target and loop.ordinal < target.ordinal:
             return  # it had ended
         self._open.append(loop)
-        is_exhausted = False
         try:
             if depth == 0:
                 self._listener.on_loops_entered()
-            is_exhausted = yield from self._run(loop, depth, self._start(loop, items, target), target)
+            yield from self._run(loop, depth, self._start(loop, items, target), target)
         finally:
             if loop in self._open:
                 del self._open[depth:]
                 if depth == 0:
-                    self._listener.on_loops_left(is_exhausted)
+                    self._listener.on_loops_left()
 
     def _start(self, loop: _Loop, items: Iterable[Any], target: Position | None) -> Iterator[Any]:
         if target:
@@ -113,7 +112,7 @@ class Loops:
 
     def _run(
         self, loop: _Loop, depth: int, iterator: Iterator[Any], target: Position | None
-    ) -> Generator[Any, None, bool]:
+    ) -> Iterator[Any]:
         item = next(iterator, _END)
         if self._target and target and target.item_random:  # the pass may shuffle for an inner loop
             self._generators.set(target.item_random)
@@ -125,7 +124,7 @@ class Loops:
             if loop not in self._open:
                 self._lose_position()
                 yield from iterator
-                return False
+                return
             if self._target is not None:
                 self._arrive("the position of an inner loop, which the script did not reach again")
             del self._open[depth + 1 :]
@@ -134,7 +133,6 @@ class Loops:
             must_end = self._listener.on_boundary(had_inner_loop)
             item = _END if must_end else next(iterator, _END)
             self._listener.on_fetched(item is not _END)
-        return True
 
     def _lose_position(self) -> None:
         self.has_lost_position = True

@@ -2,7 +2,7 @@
 
 | Offset | Holds |
 |---|---|
-| 0 | The guard's verdicts: see protocol/keep_memory.hpp |
+| 0 | The guard's verdicts, and a key: see protocol/keep_memory.hpp |
 | 2**20 * (area + 1) | The header of a state area, as a record of JSON |
 | 2**44 * (area + 1) | One of two state areas, so that a handover never damages the one before it |
 | 2**46 + 2**30 * (32 * worker + slot) | A record with a worker's note; or why it handed nothing over |
@@ -24,7 +24,7 @@ from typing import Any
 
 from ddpd import _recorder
 from ddpd._environment import job_variables
-from ddpd._protocol import VERDICT_BYTES, Variable
+from ddpd._protocol import KEY_BYTES, VERDICT_BYTES, Variable
 
 NOTE_SLOTS = 20
 _REFUSAL_SLOT = NOTE_SLOTS
@@ -51,6 +51,9 @@ class NodeMemory:
 
     def has_diverged(self, attempt: int) -> bool:
         return any(os.pread(self._fd, 1, attempt % VERDICT_BYTES))
+
+    def key(self) -> bytes:
+        return os.pread(self._fd, KEY_BYTES, VERDICT_BYTES).rstrip(b"\0")
 
     def write_note(self, slot: int, data: bytes) -> None:
         self._write_record(self._slot_offset(slot), data)

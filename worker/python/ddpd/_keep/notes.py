@@ -40,18 +40,19 @@ class Note:
     objects: dict[str, SmallState]
     ends_loop: bool = False  # the innermost has no further item
     draws_after_backward: bool = False  # random numbers, in the latest step
+    is_reached: bool = True  # by the device; its host may be steps ahead
 
-    def encode(self, with_device_tensors: bool = True) -> bytes:
-        """Its tensors must be on the host, or be left out."""
+    def encode(self) -> bytes:
+        """Leaves out the tensors that have not arrived from the device."""
         fields = vars(self) | {
             "key": tuple(self.key),
             "positions": [tuple(position) for position in self.positions],
             "objects": {
-                name: (data, flats if with_device_tensors or not _is_pinned(flats) else None)
+                name: (data, flats if self.is_reached or not _is_pinned(flats) else None)
                 for name, (data, flats) in self.objects.items()
             },
         }
-        return tensors.dumps(fields, lambda flat: (bytes(tensors.bytes_of(flat)), flat.dtype))
+        return tensors.dumps(fields, lambda flat: (tensors.to_bytes(flat), flat.dtype))
 
     @staticmethod
     def decode(data: bytes) -> Note:
@@ -61,14 +62,12 @@ class Note:
         fields["objects"] = {name: SmallState(*one) for name, one in fields["objects"].items()}
         return Note(**fields)
 
-    def start_copy_to_host(self) -> bool:
-        """Enqueues it on the current stream. Returns whether anything was on the device."""
-        has_started = False
+    def start_copy_to_host(self) -> None:
+        """Enqueues it on the current stream."""
+        self.is_reached = False
         for name, (data, flats) in self.objects.items():
             if flats and not all(flat.is_cpu for flat in flats):
                 self.objects[name] = SmallState(data, _PinnedFlats(map(_to_host, flats)))
-                has_started = True
-        return has_started
 
 
 class _PinnedFlats(list[torch.Tensor]):
@@ -98,12 +97,12 @@ class NoteStore:
         self._memory = memory
         self._slots: dict[Key, int] = {}  # the oldest first
 
-    def write(self, note: Note, with_device_tensors: bool) -> None:
+    def write(self, note: Note) -> None:
         slot = self._slots.pop(note.key, self._RESUMED_SLOTS + len(self._slots))
         if slot == NOTE_SLOTS:
             slot = self._slots.pop(next(iter(self._slots)))
         self._slots[note.key] = slot
-        self._memory.write_note(slot, note.encode(with_device_tensors))
+        self._memory.write_note(slot, note.encode())
 
     def write_resumed(self, notes: list[Note]) -> None:
         """Keeps them for as long as the state that they belong to may be needed again."""

@@ -93,7 +93,9 @@ class KeptModule(Kept):
         return list(self._parameters.values())
 
     def first_non_finite(self, state: Any) -> str | None:
-        bad = (name for name in self._finite if name in state and not tensors.is_finite(state[name]))
+        bad = (
+            name for name in self._finite if name in state and not tensors.is_finite(state[name])
+        )
         return next(bad, None)
 
     def small_state(self) -> SmallState:
@@ -217,8 +219,12 @@ def wrap(name: str, value: Any) -> Kept:
 
 
 def device_of(objects: Iterable[Kept]) -> torch.device | None:
-    """Returns the accelerator that the parameters are on, if there is one."""
-    devices = (one.device for kept in objects for one in kept.parameters())
+    """Returns the accelerator that their state is on, if there is one."""
+    devices = (
+        one.device
+        for kept in objects
+        for one in kept.parameters() or [*kept.large_tensors(), *(kept.small_state().flats or ())]
+    )
     return next((device for device in devices if device.type not in ("cpu", "meta")), None)
 
 

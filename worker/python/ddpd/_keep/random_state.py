@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import random
+import struct
 import sys
 from collections.abc import Callable, Sized
 from typing import Any
@@ -15,13 +16,15 @@ from ddpd._keep import tensors
 
 RandomState = dict[str, bytes]  # by generator
 
+_WORDS = struct.Struct("<625I")  # of a Mersenne Twister; they pack faster than they pickle
+
 
 class Generators:
     def __init__(self) -> None:
         self._sources: dict[str, tuple[Callable[[], bytes], Callable[[bytes], object]]] = {}
         self._unclaimed: RandomState = {}  # of loaders that the script has not reached again yet
         self._add_torch("torch", torch.get_rng_state, torch.set_rng_state)
-        self._add_pickled("Python", random.getstate, random.setstate)
+        self._add("Python", _pythons_state, _set_pythons_state)
 
     def get(self) -> RandomState:
         if "NumPy" not in self._sources and "numpy.random" in sys.modules:
@@ -48,12 +51,18 @@ class Generators:
     def add_loader(self, loader: Any) -> None:
         """Adds what decides the order of a DataLoader's samples, besides torch's own generator."""
         dataset, sampler = loader.dataset, loader._index_sampler
-        size = 0 if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized) else len(dataset)
+        size = (
+            0
+            if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized)
+            else len(dataset)
+        )
         prefix = f"loader of {size} {type(dataset).__name__} by {loader.batch_size}:"
         # A script may make a new loader in each epoch, with a generator that has a new seed.
         self._sources = {x: one for x, one in self._sources.items() if not x.startswith(prefix)}
         if loader.persistent_workers:
-            self._add(f"{prefix} workers", lambda: bytes(loader._iterator is not None), _starter(loader))
+            self._add(
+                f"{prefix} workers", lambda: bytes(loader._iterator is not None), _starter(loader)
+            )
         for owner in (loader, getattr(sampler, "sampler", sampler)):
             if isinstance(own := getattr(owner, "generator", None), torch.Generator):
                 self._add_torch(f"{prefix} seed {own.initial_seed()}", own.get_state, own.set_state)
@@ -66,11 +75,9 @@ class Generators:
     def _add_torch(
         self, name: str, get: Callable[[], torch.Tensor], set_to: Callable[[torch.Tensor], object]
     ) -> None:
-        def get_bytes() -> bytes:
-            state = get()
-            return bytes(tensors.bytes_of(state))
-
-        self._add(name, get_bytes, lambda value: set_to(tensors.from_bytes(value)))
+        self._add(
+            name, lambda: tensors.to_bytes(get()), lambda value: set_to(tensors.from_bytes(value))
+        )
 
     def _add_pickled(
         self, name: str, get: Callable[[], object], set_to: Callable[[Any], object]
@@ -80,7 +87,26 @@ class Generators:
     def _add_numpy(self) -> None:
         import numpy.random
 
-        self._add_pickled("NumPy", numpy.random.get_state, numpy.random.set_state)
+        def get() -> object:  # an array takes several times as long to pickle as its bytes
+            state: Any = numpy.random.get_state()
+            return (state[0], state[1].tobytes(), *state[2:]) if isinstance(state, tuple) else state
+
+        def set_to(state: Any) -> None:
+            if isinstance(state, tuple):
+                state = (state[0], numpy.frombuffer(state[1], numpy.uint32), *state[2:])
+            numpy.random.set_state(state)
+
+        self._add_pickled("NumPy", get, set_to)
+
+
+def _pythons_state() -> bytes:
+    version, words, gaussian = random.getstate()
+    return pickle.dumps((version, _WORDS.pack(*words), gaussian), 5)
+
+
+def _set_pythons_state(state: bytes) -> None:
+    version, words, gaussian = pickle.loads(state)
+    random.setstate((version, _WORDS.unpack(words), gaussian))
 
 
 def _starter(loader: Any) -> Callable[[bytes], None]:

@@ -45,10 +45,17 @@ def is_synchronized_by_ddp(kept: Kept, world_size: int) -> bool:
     return bool(synchronized) and synchronized.issuperset(map(id, kept.parameters()))
 
 
-def must_match_on_all_ranks(kept: Kept, world_size: int) -> bool:
+def uses_join() -> bool:
     """A rank that has run out of batches under join() misses the optimizer's steps."""
-    is_synchronized = isinstance(kept, KeptModule) and is_synchronized_by_ddp(kept, world_size)
-    return is_synchronized and not any(one._join_config.enable for one in _ddp_models_of(kept))
+    return any(model._join_config.enable for model in _ddp.models().values())
+
+
+def must_match_on_all_ranks(kept: Kept, world_size: int) -> bool:
+    return (
+        isinstance(kept, KeptModule)
+        and is_synchronized_by_ddp(kept, world_size)
+        and not uses_join()
+    )
 
 
 def gets_buffers_from_rank_0(kept: Kept) -> bool:

@@ -56,7 +56,9 @@ class Resumption:
             donors.key._replace(step=donors.key.step + 1, turn=BEFORE_BACKWARD)
         )
         self._versions: dict[str, int] = {}
-        self.is_repeating_last_pass = bool(donors.ends_loop and taken.previous and not taken.applied)
+        self.is_repeating_last_pass = bool(
+            donors.ends_loop and taken.previous and not taken.applied
+        )
         self.start = self.note
         if self.is_repeating_last_pass and taken.previous:
             self.start = taken.previous
@@ -75,7 +77,9 @@ class Resumption:
         self._restore(self.start)
         taken, state = self._taken, self._state
         if not replicas.restore_bucket_orders(taken.bucket_orders):
-            self._losses.append("DDP's bucket order, so the first step's sums may round differently")
+            self._losses.append(
+                "DDP's bucket order, so the first step's sums may round differently"
+            )
         if taken.world_size != state.world_size:
             self._losses.append(
                 f"the batches of {taken.world_size} ranks, as there are {state.world_size} now"
@@ -160,7 +164,9 @@ class Resumption:
             return bool(donors.flats) and not is_overwritten
         theirs = self._taken.previous
         ours = theirs and self._source.own_notes.get(theirs.key)
-        return bool(theirs and ours and not _are_equal(theirs.objects.get(name), ours.objects.get(name)))
+        return bool(
+            theirs and ours and not _are_equal(theirs.objects.get(name), ours.objects.get(name))
+        )
 
 
 def _are_equal(one: SmallState | None, other: SmallState | None) -> bool:

@@ -50,7 +50,7 @@ class Saver:
         self._state, self._folder = state, folder
         self._every = float(job_variables().get(Variable.KEEP_EVERY, "inf"))
         self._is_cancelled = False
-        self._exchange = Exchange("saver", lambda: self._is_cancelled)
+        self._exchange = Exchange("saver", lambda: self._is_cancelled, warns=False)
         self._passed_step: int | None = None  # the latest at which the script can no longer save
         self._try: _Try | None = None
         self._answered: list[int] = []  # signals that the script is to get now
@@ -79,6 +79,8 @@ class Saver:
             if current.stops and current.is_written:
                 self.signals.pass_on_term()
         self._passed_step = step
+        if self._is_cancelled:
+            self.signals.stop_holding()
         if answered := self._answered:
             self.signals.pass_on([number for number in answered if number in self.signals.held])
             self._answered = []

@@ -37,7 +37,9 @@ from ddpd._protocol import Variable
 class Session:
     def __init__(self, objects: dict[str, Any]) -> None:
         self._donor: Donor | None = None
-        self._exchange = Exchange("session", lambda: bool(self._donor and self._donor.has_started))
+        self._exchange = Exchange(
+            "session", lambda: bool(self._donor and self._donor.has_started), warns=True
+        )
         if self._exchange.size < int(os.environ.get("WORLD_SIZE", "1")):
             raise RuntimeError("ddpd.keep: call it after init_process_group()")
         _rank.start()
@@ -89,8 +91,6 @@ class Session:
 
     def on_loops_entered(self) -> None:
         self._state.find_device()
-        if self._donor:
-            self._donor.is_script_waiting = False
         if self._saver and self._is_on:
             self._saver.signals.start_holding()
 
@@ -129,19 +129,22 @@ class Session:
             self._end_repeated_pass(self._resumption)
         if note:
             note.ends_loop = not has_item
+        self._hold_for_handover()
+        is_new_step = note and note.key.turn == 0 and note.key.step > self._state.first_step
+        if self._is_on and self._saver and is_new_step:
+            self._saver.on_step(self._key.step)
+
+    def on_loops_left(self) -> None:
+        if self._donor:
+            self._donor.is_in_step = False
+        if self._saver:
+            self._saver.wait_for_write()
+            self._saver.signals.stop_holding()
+
+    def _hold_for_handover(self) -> None:
         if self._is_on and self._donor and self._donor.has_started:
             self._donor.hold_script()
             self._turn_off()
-        elif note and note.key.turn == 0 and note.key.step > self._state.first_step and self._saver:
-            self._saver.on_step(note.key.step)
-
-    def on_loops_left(self, is_exhausted: bool) -> None:
-        if self._donor:
-            self._donor.is_script_waiting = True
-        if self._saver:
-            if is_exhausted:
-                self._saver.wait_for_write()
-            self._saver.signals.stop_holding()
 
     # Notes
 
@@ -159,6 +162,8 @@ class Session:
             for user in filter(None, (self._donor, self._saver)):
                 user.step_seconds = now - self._stepped_at
         self._stepped_at = now
+        if self._donor:
+            self._donor.is_in_step = False
         if len(state.layouts) < len(state.objects):
             state.bucket_orders = replicas.bucket_orders()
             with contextlib.suppress(Cancelled):
@@ -176,7 +181,9 @@ class Session:
         if self._saver and Layout.SHARDED in state.layouts.values():
             state.shard_files()
         if not self._saver and state.rank == 0 and (obstacle := state.obstacle_to_handover()):
-            _recorder.warn_once(f"a restart would lose the kept state, since {obstacle}; set keep.dir")
+            _recorder.warn_once(
+                f"a restart would lose the kept state, since {obstacle}; set keep.dir"
+            )
 
     def _note(self, key: Key) -> Note:
         state = self._state
@@ -194,9 +201,15 @@ class Session:
         if not self.loops.depth() or (self._resumption and self._resumption.is_repeating_last_pass):
             return
         state = self._state
+        if self._donor:
+            self._donor.is_in_step = True
+        if not self._updates.has_updated:
+            self._hold_for_handover()
         with self._guarded():
             self._early_random = state.generators.get()
-            modules = ((x, kept) for x, kept in state.objects.items() if isinstance(kept, KeptModule))
+            modules = (
+                (x, kept) for x, kept in state.objects.items() if isinstance(kept, KeptModule)
+            )
             note = Note(
                 Key(state.attempt, self._key.step + 1, BEFORE_BACKWARD),
                 self.loops.positions(after_this_pass=True),
@@ -224,3 +237,4 @@ class Session:
         self._new_note = None
         if self._saver:
             self._saver.cancel()
+            self._saver.signals.stop_holding()

@@ -59,7 +59,10 @@ def put_back(kept: Kept, state: Any, shards: dict[str, Any]) -> Any:
             like = like[key]
         placements = like.placements if like.shape == value["shape"] else value["placements"]
         shards[value[_SHARD]] = empty(
-            value["shape"], dtype=value["dtype"], device_mesh=like.device_mesh, placements=placements
+            value["shape"],
+            dtype=value["dtype"],
+            device_mesh=like.device_mesh,
+            placements=placements,
         )
         return shards[value[_SHARD]]
 

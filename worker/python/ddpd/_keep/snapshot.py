@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import hmac
 from typing import Any
 
 import torch
@@ -74,11 +75,27 @@ def read(memory: NodeMemory, header: Header) -> Snapshot:
 
     def tensor_for(reference: Any) -> torch.Tensor:
         offset, dtype, shape, stride = reference
-        flat = torch.frombuffer(mapping, dtype=dtype, count=torch.Size(shape).numel(), offset=offset)
+        flat = torch.frombuffer(
+            mapping, dtype=dtype, count=torch.Size(shape).numel(), offset=offset
+        )
         tensor = flat.as_strided(shape, stride)
         return tensor.clone() if tensors.is_small(tensor) else tensor
 
     return Snapshot.from_dict(tensors.loads(mapping[header["pickle_at"] :], tensor_for))
+
+
+def sign(memory: NodeMemory, header: Header) -> Header:
+    """The workers' store and Gloo are open to anyone, and a pickle can call any function."""
+    data = memory.map(header["area"], header["size"])[header["pickle_at"] :]
+    return header | {"mac": hmac.new(memory.key(), data, "sha256").hexdigest()}
+
+
+def verified(memory: NodeMemory, header: Header) -> Header:
+    if not hmac.compare_digest(sign(memory, header)["mac"], header["mac"]):
+        raise RuntimeError(
+            "ddpd.keep: the state that has arrived is not signed by a rank of this job"
+        )
+    return header
 
 
 def broadcast(memory: NodeMemory, header: Header, store: Any, index: int, count: int) -> None:

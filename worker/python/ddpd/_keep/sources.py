@@ -37,6 +37,9 @@ def find(state: TrainingState, exchange: Exchange, folder: CheckpointFolder | No
         "header": header if header and header["attempt"] < state.attempt else None,
         "has_diverged": bool(header and memory.has_diverged(header["attempt"])),
         "notes": list(notes),
+        "finished": [
+            k for k, note in notes.items() if note.is_reached and k.turn != BEFORE_BACKWARD
+        ],
         "refusal": memory.read_refusal(),
     }
     plan = exchange.decide(offer, functools.partial(_plan, state))
@@ -45,8 +48,9 @@ def find(state: TrainingState, exchange: Exchange, folder: CheckpointFolder | No
 
     newer_than = chosen["step"] if chosen else -1
     if folder and (found := checkpoints.load(folder, newer_than, state, exchange, source.refused)):
-        staged = exchange.broadcast(
-            lambda: snapshot.write(found.replicated(), memory, memory.spare_area())
+        is_reader = state.rank == 0
+        staged = (
+            snapshot.write(found.replicated(), memory, memory.spare_area()) if is_reader else {}
         )
         source.snapshot = _distribute(state, exchange, staged, [0], plan["leaders"], commits=False)
         source.own_notes = found.complete(source.snapshot)
@@ -63,17 +67,20 @@ def _plan(state: TrainingState, offers: list[dict[str, Any]]) -> dict[str, Any]:
     headers = {rank: offers[rank]["header"] for rank in leaders.values() if offers[rank]["header"]}
     diverged = {offer["header"]["attempt"] for offer in offers if offer["has_diverged"]}
 
+    keys = [[Key(*key) for key in offer["notes"]] for offer in offers]
+
     def why_unfit(header: Header) -> str | None:
         if header["attempt"] in diverged:
             return "the guard has found that its replicas differ"
         if header["script"] != state.script:
             return f"it is from the script {header['script']}"
+        if header["has_even_steps"] and (rank := _first_rank_before(header, keys)) is not None:
+            return f"it has a step that rank {rank} had not begun, as if a collective was aborted"
         return state.why_foreign(header["signatures"])
 
     best = max((one for one in headers.values() if not why_unfit(one)), key=merit_of, default=None)
     reasons = {(one["attempt"], why) for one in headers.values() if (why := why_unfit(one))}
-    keys = [[Key(*key) for key in offer["notes"]] for offer in offers]
-    finished = [key for own in keys for key in own if key.turn != BEFORE_BACKWARD]
+    finished = [Key(*key) for offer in offers for key in offer["finished"]]
     if not best or best["attempt"] < state.attempt - 1:
         refusals = (tuple(offer["refusal"]) for offer in offers if offer["refusal"])
         reasons |= {refusal for refusal in refusals if refusal[0] == state.attempt - 1}
@@ -93,6 +100,15 @@ def _plan(state: TrainingState, offers: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
+def _first_rank_before(header: Header, keys_by_rank: list[list[Key]]) -> int | None:
+    """Once NCCL has aborted a collective, a device runs on with gradients that were not averaged."""
+    for rank, keys in enumerate(keys_by_rank):
+        own = [key for key in keys if key.attempt == header["attempt"]]
+        if any(key.turn == BEFORE_BACKWARD for key in own) and max(own).step < header["step"]:
+            return rank
+    return None
+
+
 def _distribute(
     state: TrainingState,
     exchange: Exchange,
@@ -102,18 +118,22 @@ def _distribute(
     commits: bool,
 ) -> Snapshot:
     """Sends it to one rank of each node that lacks it. Then all read it from their own node."""
-    memory = state.memory
-    members = [holders[0], *(rank for rank in leaders if rank not in holders)]
-    own = (memory.header() if commits else None) or header
+    memory, source = state.memory, holders[0]
+    members = [source, *(rank for rank in leaders if rank not in holders)]
+    if len(members) > 1 or not commits:
+        own = (memory.header() if commits else None) or header
+        signed = snapshot.sign(memory, own) if state.rank == source else None
+        header = exchange.decide(signed, lambda ranks: ranks[source])
     if len(members) > 1:
-        header = exchange.decide(own if state.rank == holders[0] else None, lambda x: x[holders[0]])
         if state.rank in members:
             index = members.index(state.rank)
             own = header if index == 0 else header | {"area": memory.spare_area()}
             store = vars(dist)["PrefixStore"]("gloo", exchange.store)
             snapshot.broadcast(memory, own, store, index, len(members))
             if commits and index > 0:
-                memory.commit(own["area"], own)
+                memory.commit(own["area"], snapshot.verified(memory, own))
         exchange.barrier()
     committed = memory.header() if commits else None
-    return snapshot.read(memory, committed or header | {"area": memory.spare_area()})
+    return snapshot.read(
+        memory, committed or snapshot.verified(memory, header | {"area": memory.spare_area()})
+    )

@@ -112,6 +112,10 @@ def bytes_of(tensor: torch.Tensor) -> memoryview:
     return memoryview((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr()))
 
 
+def to_bytes(tensor: torch.Tensor) -> bytes:
+    return ctypes.string_at(tensor.data_ptr(), tensor.nbytes)
+
+
 def from_bytes(data: bytes, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
     if not data:
         return torch.empty(0, dtype=dtype, device="cpu")
@@ -127,9 +131,14 @@ def _groups(tensors: Sequence[torch.Tensor]) -> list[list[torch.Tensor]]:
 
 def flatten(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Copies them into one tensor for each device and dtype."""
-    join = torch._C._nn.flatten_dense_tensors
-    with torch.no_grad():
-        return [join(one) if len(one) > 1 else one[0].flatten().clone() for one in _groups(tensors)]
+    return [_joined(group).detach() for group in _groups(tensors)]
+
+
+def _joined(group: list[torch.Tensor]) -> torch.Tensor:
+    dimensions = {tensor.dim() for tensor in group}  # a view of each costs more than its copy
+    if dimensions == {0}:
+        return torch.stack(group)
+    return torch.cat(group if dimensions == {1} else [tensor.flatten() for tensor in group])
 
 
 def unflatten_into(tensors: Sequence[torch.Tensor], flats: Sequence[torch.Tensor]) -> None:

@@ -7,8 +7,9 @@ device never runs. So each note and update is marked with an event, and counts o
 from __future__ import annotations
 
 import collections
-import dataclasses
 import threading
+import types
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -38,13 +39,12 @@ class UpdateEnds(NamedTuple):
 Mark = Noted | UpdateBegins | UpdateEnds
 
 
-@dataclasses.dataclass(frozen=True)
-class Progress:
+class Progress(NamedTuple):
     notes: tuple[Noted, ...] = ()  # the latest step's, and the latest from an outer loop since
     previous: Note | None = None
     applied: tuple[str, ...] = ()  # optimizers that have stepped since
     is_updating: bool = False
-    host_states: dict[str, HostState] = dataclasses.field(default_factory=dict)
+    host_states: Mapping[str, HostState] = types.MappingProxyType({})
 
     def after(self, mark: Mark) -> Progress:
         notes, previous, applied, hosts = self.notes, self.previous, self.applied, self.host_states
@@ -52,7 +52,7 @@ class Progress:
             return Progress(notes, previous, applied, True, hosts)
         if isinstance(mark, UpdateEnds):
             if mark.host_state is not None:
-                hosts = hosts | {mark.optimizer: mark.host_state}
+                hosts = {**hosts, mark.optimizer: mark.host_state}
             return Progress(notes, previous, (*applied, mark.optimizer), False, hosts)
         if mark.note.key.turn == BEFORE_BACKWARD:
             return self
@@ -67,31 +67,33 @@ class Timeline:
         self._store = store
         self._lock = threading.Lock()
         self._progress = Progress()
-        self._pending = collections.deque[tuple[Mark, Any, bool]]()  # event, is copying a note
+        self._pending = collections.deque[tuple[Mark, Any]]()  # each with its event
 
     def add(self, mark: Mark) -> None:
-        is_copying = isinstance(mark, Noted) and mark.note.start_copy_to_host()
         event = None
         if self.device is not None:
+            if isinstance(mark, Noted):
+                mark.note.start_copy_to_host()
             module = torch.get_device_module(self.device)
             event = module.Event()
             event.record(module.current_stream(self.device))
         with self._lock:
             if isinstance(mark, Noted):
-                self._store.write(mark.note, with_device_tensors=False)
-            self._pending.append((mark, event, is_copying))
+                self._store.write(mark.note)
+            self._pending.append((mark, event))
         self.progress()
 
     def progress(self) -> Progress:
         """Returns the same object for as long as the device reaches no further mark."""
         with self._lock:
             while self._pending:
-                mark, event, is_copying = self._pending[0]
+                mark, event = self._pending[0]
                 if event is not None and not event.query():
                     break
                 self._pending.popleft()
-                if is_copying and isinstance(mark, Noted):
-                    self._store.write(mark.note, with_device_tensors=True)
+                if isinstance(mark, Noted) and not mark.note.is_reached:
+                    mark.note.is_reached = True
+                    self._store.write(mark.note)
                 self._progress = self._progress.after(mark)
             return self._progress
 
@@ -107,7 +109,7 @@ class Timeline:
     def versions_before_next_update(self) -> Versions | None:
         """Returns None unless the host has begun an update that the device has not."""
         with self._lock:
-            marks = (mark for mark, _, _ in self._pending)
+            marks = (mark for mark, _ in self._pending)
             return next((mark.versions for mark in marks if isinstance(mark, UpdateBegins)), None)
 
     def rewrite_notes(self) -> None:
@@ -115,8 +117,6 @@ class Timeline:
         with self._lock:
             if not self._pending:
                 return
-            ahead = [mark.note for mark, _, _ in self._pending if isinstance(mark, Noted)]
-            for note, _ in self._progress.notes:
-                self._store.write(note, with_device_tensors=True)
-            for note in ahead[:_MAX_NOTES_AHEAD]:
-                self._store.write(note, with_device_tensors=False)
+            ahead = [mark.note for mark, _ in self._pending if isinstance(mark, Noted)]
+            for note in [one.note for one in self._progress.notes] + ahead[:_MAX_NOTES_AHEAD]:
+                self._store.write(note)

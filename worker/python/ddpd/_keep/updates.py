@@ -86,7 +86,9 @@ class UpdateWatch:
         if not self._names.get(id(optimizer)):
             groups = optimizer.param_groups
             if id(optimizer) not in self._names:
-                self._state.trained_parameters |= {id(x) for group in groups for x in group["params"]}
+                self._state.trained_parameters |= {
+                    id(x) for group in groups for x in group["params"]
+                }
             # A library's wrapper, such as Accelerate's, shares the groups of its optimizer.
             names = (
                 name
