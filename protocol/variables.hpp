@@ -25,8 +25,8 @@ inline constexpr const char* kKeepJob = "DDPD_KEEP_JOB";               // its na
 inline constexpr const char* kKeepHandsOver = "DDPD_KEEP_HANDS_OVER";  // set if the job can restart
 inline constexpr const char* kKeepDir = "DDPD_KEEP_DIR";
 inline constexpr const char* kKeepEvery = "DDPD_KEEP_EVERY";  // in seconds
-inline constexpr const char* kKeepHoldsTerm =
-    "DDPD_KEEP_HOLDS_TERM";  // set by a rank, for its children
+// A rank sets this one, for the workers of its DataLoaders.
+inline constexpr const char* kKeepHoldsTerm = "DDPD_KEEP_HOLDS_TERM";
 
 // For the store proxy: a second queue to read, if it is not empty.
 inline constexpr const char* kPrivateQueue = "DDPD_PRIVATE_QUEUE";

@@ -1,5 +1,6 @@
 """Runs scripts/kept.py, and compares what it leaves with an unbroken run."""
 
+import itertools
 import json
 import os
 import signal
@@ -75,7 +76,7 @@ def assert_each_pass_ran_once(folder, ranks):
     """Only the last pass of an epoch may run again, and that without its update."""
     everyones = sorted({one for rank in range(ranks) for one in passes(folder, rank)})
     assert everyones
-    for before, (attempt, epoch, index, count) in zip(everyones, everyones[1:], strict=False):
+    for before, (attempt, epoch, index, count) in itertools.pairwise(everyones):
         assert count == epoch * BATCHES + index + 1
         is_repeat = attempt != before[0] and index == BATCHES - 1 and count == before[3]
         assert count == before[3] + 1 or is_repeat, (before, (attempt, epoch, index, count))

@@ -1,4 +1,4 @@
-"""The checkpoints that ddpd.keep() saves in keep.dir. test_slurm_recovery.py has those of a requeue."""
+"""The checkpoints in keep.dir. test_slurm_recovery.py has those of a requeue."""
 
 import contextlib
 import json

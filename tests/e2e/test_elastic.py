@@ -168,7 +168,8 @@ def test_a_failure_still_uses_a_restart_and_a_stop_ends_all_nodes(join, tmp_path
 
 
 def test_torchruns_flags_make_a_job_elastic():
-    flags = "--nnodes=2:4 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:1 --rdzv-conf=last_call_timeout=7"
+    flags = "--nnodes=2:4 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:1"
+    flags += " --rdzv-conf=last_call_timeout=7"
     result = ddpd("check", *shlex.split(flags), SCRIPTS / "sized.py")
     assert result.returncode == 0, result.stderr
     assert " 2:4, of which" in result.stdout

@@ -1,4 +1,4 @@
-"""ddpd.keep() and ddpd.resume(), with failures at chosen places. test_keep_kills.py has random ones."""
+"""ddpd.keep() and ddpd.resume(), with failures at chosen places."""
 
 import json
 

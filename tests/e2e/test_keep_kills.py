@@ -22,7 +22,7 @@ LAYOUTS = {
 
 @pytest.fixture
 def kill_at_random(request, start, tmp_path):
-    """Kills a job's ranks. Returns its resumes, and whether it has ended as an unbroken one does."""
+    """Kills a job's ranks. Returns its resumes, and whether it ends as an unbroken one does."""
 
     def launch(folder, layout, epochs=None):
         workers, simulated = LAYOUTS[layout]

@@ -1,6 +1,7 @@
 """Requeues and lost nodes on a real SLURM cluster, with scripts that use ddpd.keep()."""
 
 import contextlib
+import itertools
 import json
 import random
 import time
@@ -60,7 +61,7 @@ def test_a_requeue_loses_no_step_and_changes_no_bit(
 
     runs = runs_in(tmp_path)
     assert [run.report["exit_code"] for run in runs] == [143] * requeues + [0]
-    for earlier, later in zip(runs, runs[1:], strict=False):
+    for earlier, later in itertools.pairwise(runs):
         (saved,), (resume,) = earlier.events("checkpoint_saved"), later.events("resumed")
         assert (resume["step"], resume["exact"]) == (saved["step"], True)
         assert later.metrics.hook_calls() > 0

@@ -1,4 +1,4 @@
-"""Trains until the file `done` exists. It checks each gradient against its world size, and logs it."""
+"""Trains until the file `done` exists. It checks each gradient, and logs each step."""
 
 import itertools
 import os

@@ -88,7 +88,7 @@ def _stand_by(release: int) -> None:
             os._exit(0)
     os.close(release)
     if changed := os.fsdecode(released).split("\0")[:-1]:  # a resize may have changed its rank
-        os.environ.update(variable.split("=", 1) for variable in changed)
+        os.environ.update(variable.partition("=")[::2] for variable in changed)
         if attach := sys.modules.get("ddpd._attach"):
             attach.reread_variables()
     for number in (signal.SIGUSR1, signal.SIGUSR2):

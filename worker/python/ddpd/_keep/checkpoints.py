@@ -29,7 +29,7 @@ def _file_of(rank: int) -> str:
 
 def _on_host(tensor: torch.Tensor) -> torch.Tensor:
     copy = tensors.local_part(tensor).to("cpu", copy=True)
-    return tensors.with_local_part(tensor, copy) if tensors.is_dtensor(tensor) else copy  # type: ignore[no-any-return]
+    return tensors.with_local_part(tensor, copy) if tensors.is_dtensor(tensor) else copy
 
 
 def _on_own_device(tensor: Any) -> Any:
@@ -224,7 +224,7 @@ def _require_fit(manifest: Manifest, state: TrainingState) -> None:
 
 
 def _verify_own_share(path: Path, manifest: Manifest, state: TrainingState) -> Found:
-    """A node that does not share rank 0's disk may lack its ranks' files, which then had only notes."""
+    """A node that does not share rank 0's disk may lack a rank's file, if that has only a note."""
     own = _file_of(state.rank)
     is_needed = "local" in manifest["layouts"].values() or (path / MANIFEST).exists()
     has_own_file = state.rank < manifest["world_size"] and (is_needed or (path / own).exists())

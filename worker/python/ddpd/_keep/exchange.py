@@ -25,7 +25,7 @@ class Cancelled(Exception):
 
 class Exchange:
     def __init__(self, name: str, is_cancelled: Callable[[], bool], warns: bool) -> None:
-        """All ranks must make their Exchanges of one name in the same order. Each is for one thread."""
+        """All ranks must make those of one name in the same order. Each is for one thread."""
         self.rank, self.size = 0, 1
         self._is_cancelled = is_cancelled
         self._warns = warns

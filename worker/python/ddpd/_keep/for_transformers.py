@@ -100,7 +100,7 @@ class TransformersAdapter:
 
         return wrapper
 
-    # A step includes the logging and evaluation that follow it. An epoch's last includes the epoch's.
+    # A step includes the logging and evaluation after it. An epoch's last step ends with the epoch.
     def _after_step(self, log_save_evaluate: Function) -> Function:
         def wrapper(*args: Any, **kwargs: Any) -> None:
             log_save_evaluate(*args, **kwargs)

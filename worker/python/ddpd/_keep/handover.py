@@ -46,7 +46,6 @@ class Donor:
         self.has_started = False
         # Whether the script has begun a backward pass, and may yet finish that step.
         self.is_in_step = False
-        self.step_seconds = _LONGEST_WAIT
         self._state = state
         self._on_started = on_started
         self._pid = os.getpid()
@@ -107,7 +106,7 @@ class Donor:
         timeline = self._state.timeline
         give_up_at = time.monotonic() + 3 * _LONGEST_WAIT
         while time.monotonic() < give_up_at:
-            deadline = time.monotonic() + min(0.05 + 2 * self.step_seconds, _LONGEST_WAIT)
+            deadline = time.monotonic() + min(0.05 + 2 * self._state.step_seconds, _LONGEST_WAIT)
             while time.monotonic() < deadline:
                 if not self.is_in_step and not timeline.is_device_behind():
                     break

@@ -17,7 +17,8 @@ _TORCHS_ITERATORS = (
 
 def _inside_enumerate(items: Any) -> tuple[Any, int | None]:
     """Returns what `items` enumerates and its next number; or else `items` and None."""
-    return items.__reduce__()[1] if type(items) is enumerate else (items, None)
+    reduced: Any = items.__reduce__() if type(items) is enumerate else (None, (items, None))
+    return reduced[1][0], reduced[1][1]
 
 
 def is_divided_among_ranks(items: object) -> bool:
@@ -44,7 +45,7 @@ def skip(items: Iterable[Any], count: int) -> Iterator[Any]:
         to_load = min(count, getattr(iterator, "_send_idx", 0) - getattr(iterator, "_rcvd_idx", 0))
         _consume(iterator._sampler_iter, count - to_load)
     _consume(iterator, to_load)
-    return iterator if number is None else enumerate(iterator, number + count)  # type: ignore[no-any-return]
+    return iterator if number is None else enumerate(iterator, number + count)
 
 
 def _consume(iterator: Iterator[Any], count: int) -> None:

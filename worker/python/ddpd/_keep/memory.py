@@ -5,7 +5,7 @@
 | 0 | The guard's verdicts, and a key: see protocol/keep_memory.hpp |
 | 2**20 * (area + 1) | The header of a state area, as a record of JSON |
 | 2**44 * (area + 1) | One of two state areas, so that a handover never damages the one before it |
-| 2**46 + 2**30 * (32 * worker + slot) | A record with a worker's note; or why it handed nothing over |
+| 2**46 + 2**30 * (32 * worker + slot) | A record: a note, or why nothing was handed over |
 
 A record is a length and that many bytes. The length is written last, so a kill tears nothing.
 """

@@ -57,7 +57,7 @@ class Kept:
         return small
 
     def restore(self, state: Any | None, small: SmallState | None) -> None:
-        """Takes the large part from `state`, and the rest from `small`. None leaves a part alone."""
+        """Takes the large part from `state`, and the rest from `small`. None keeps a part."""
         large = _separate(self.state() if state is None else state)[1]
         whole = _combine(small or self.small_state(), large, copies_large=state is not None)
         self.value.load_state_dict(whole)
@@ -102,7 +102,7 @@ class KeptModule(Kept):
         return SmallState(b"", tensors.flatten([owner[name] for owner, name in self._buffers]))
 
     def state_without_buffers(self) -> Any:
-        """Has zeros for the small buffers, which DDP may be broadcasting. A note has their values."""
+        """Has zeros for the small buffers, which DDP may be broadcasting. A note has them."""
         small = {tensors.identity_of(owner[name]) for owner, name in self._buffers}
 
         def replace(one: torch.Tensor) -> torch.Tensor:
@@ -252,7 +252,7 @@ def _combine(small: SmallState, large: list[torch.Tensor], copies_large: bool = 
     def tensor_for(reference: tuple[Any, str, tuple[int, ...] | None]) -> torch.Tensor:
         which, device, shape = reference
         if shape is None:
-            return large[which].to(device, copy=copies_large)
+            return large[int(which)].to(device, copy=copies_large)
         key, size = (which, device), torch.Size(shape).numel()
         if key not in flats:
             flats[key] = next(unused)

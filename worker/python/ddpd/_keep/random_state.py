@@ -110,7 +110,7 @@ def _set_pythons_state(state: bytes) -> None:
 
 
 def _starter(loader: Any) -> Callable[[bytes], None]:
-    """Persistent workers draw their seed only in the first epoch, so a later one must not be that."""
+    """Persistent workers draw a seed when they start, which a later epoch must not notice."""
 
     def start(were_started: bytes) -> None:
         if not were_started or loader._iterator is not None:

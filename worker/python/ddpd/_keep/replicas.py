@@ -1,4 +1,4 @@
-"""Finds out which kept objects are the same on all ranks, so that any survivor can hand them over."""
+"""Finds out which kept objects are the same on all ranks, so that any can hand them over."""
 
 from __future__ import annotations
 

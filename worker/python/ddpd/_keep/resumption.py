@@ -143,7 +143,7 @@ class Resumption:
         return dataclasses.replace(own, key=donors.key, objects=objects, ends_loop=donors.ends_loop)
 
     def _for_new_rank(self, donors: Note) -> Note:
-        """It keeps its own seed, unless all ranks had the same. It never gets a peer's otherwise."""
+        """It gets the donor's random state only where all ranks had the same."""
 
         def common(random: RandomState | None) -> RandomState:
             return {k: v for k, v in (random or {}).items() if k in self._taken.common_generators}

@@ -1,8 +1,8 @@
 """Saves checkpoints: on a signal to any rank, and every keep.every by rank 0's clock.
 
 Each rank has a thread for that. The threads agree on a step a little ahead, through the store. At
-that step's end the script copies its state to the host, and the thread then writes it. No rank waits
-for the agreement: if one has passed the step already, they try again further ahead.
+that step's end the script copies its state to the host, and the thread then writes it. No rank
+waits for the agreement: if one has passed the step already, they try again further ahead.
 """
 
 from __future__ import annotations
@@ -46,7 +46,6 @@ class _Try:
 class Saver:
     def __init__(self, state: TrainingState, folder: CheckpointFolder) -> None:
         self.signals = HeldSignals()
-        self.step_seconds = math.inf
         self._state, self._folder = state, folder
         self._every = float(job_variables().get(Variable.KEEP_EVERY, "inf"))
         self._is_cancelled = False
@@ -129,7 +128,7 @@ class Saver:
         for lead in (_TIME_TO_AGREE * 4**tries for tries in itertools.count()):
 
             def choose(ranks: list[Any], lead: float = lead) -> object:
-                step = max(step for step, _ in ranks) + 1 + int(lead / self.step_seconds)
+                step = max(step for step, _ in ranks) + 1 + int(lead / self._state.step_seconds)
                 return step, max((x for _, signals in ranks for x in signals), default=0)
 
             step, number = self._exchange.decide([self._passed_step, self._new_signals()], choose)

@@ -3,9 +3,9 @@
 A step ends at the first boundary between two passes of a loop after an optimizer has stepped. There
 each rank writes a note of its small state to memory that the daemon holds. Nothing large is copied.
 
-When the attempt ends, a survivor's weights are still those of its last note, because the next update
-needs the rank that has failed. So it hands them over, as a snapshot in the same memory. The next
-attempt takes the newest snapshot or checkpoint, and each rank adds its own note.
+When the attempt ends, a survivor's weights are still those of its last note, because the next
+update needs the rank that has failed. So it hands them over, as a snapshot in the same memory. The
+next attempt takes the newest snapshot or checkpoint, and each rank adds its own note.
 """
 
 from __future__ import annotations
@@ -159,8 +159,7 @@ class Session:
         self._step_depth = self.loops.depth()
         note = self._note(Key(state.attempt, self._key.step + 1, 0))
         if self._stepped_at is not None:
-            for user in filter(None, (self._donor, self._saver)):
-                user.step_seconds = now - self._stepped_at
+            state.step_seconds = now - self._stepped_at
         self._stepped_at = now
         if self._donor:
             self._donor.is_in_step = False

@@ -45,7 +45,7 @@ def take_out(name: str, state: Any, shards: dict[str, Any]) -> Any:
 
 
 def put_back(kept: Kept, state: Any, shards: dict[str, Any]) -> Any:
-    """Replaces the placeholders by empty DTensors for this world size, and adds them to `shards`."""
+    """Replaces the placeholders by empty DTensors for this job, and adds them to `shards`."""
     from torch.distributed.tensor import empty
 
     live = None if isinstance(kept, KeptOptimizer) else kept.state()

@@ -1,4 +1,4 @@
-"""Holds back TERM, USR1 and USR2 until a checkpoint is saved, and then lets them take their course."""
+"""Holds back TERM, USR1 and USR2 until a checkpoint is saved, and then passes them on."""
 
 from __future__ import annotations
 

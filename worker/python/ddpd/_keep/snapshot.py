@@ -99,7 +99,7 @@ def verified(memory: NodeMemory, header: Header) -> Header:
 
 
 def broadcast(memory: NodeMemory, header: Header, store: Any, index: int, count: int) -> None:
-    """Copies an area from the first of `count` ranks to the others, with a Gloo group of its own."""
+    """Copies an area from the first of `count` ranks to the others, over Gloo."""
     mapping = memory.map(header["area"], header["size"], to_fill=index > 0)
     group = vars(dist)["ProcessGroupGloo"](store, index, count, datetime.timedelta(minutes=30))
     for piece in torch.frombuffer(mapping, dtype=torch.uint8).split(_BROADCAST_BYTES):

@@ -101,7 +101,7 @@ def _plan(state: TrainingState, offers: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _first_rank_before(header: Header, keys_by_rank: list[list[Key]]) -> int | None:
-    """Once NCCL has aborted a collective, a device runs on with gradients that were not averaged."""
+    """Once NCCL has aborted a collective, a device runs on with unaveraged gradients."""
     for rank, keys in enumerate(keys_by_rank):
         own = [key for key in keys if key.attempt == header["attempt"]]
         if any(key.turn == BEFORE_BACKWARD for key in own) and max(own).step < header["step"]:

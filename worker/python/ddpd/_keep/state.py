@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from typing import Any
@@ -40,6 +41,7 @@ class TrainingState:
         self.bucket_orders: dict[str, list[int]] = {}
         self.trained_parameters: set[int] = set()  # by id()
         self.first_step = 0  # of this attempt
+        self.step_seconds = math.inf  # of the latest step
         self.is_in_optimizer = False
         self.has_lost_position = False
         self.obstacle = ""  # to any handover

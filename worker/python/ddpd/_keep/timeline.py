@@ -113,7 +113,7 @@ class Timeline:
             return next((mark.versions for mark in marks if isinstance(mark, UpdateBegins)), None)
 
     def rewrite_notes(self) -> None:
-        """Writes the notes around the device's position again. Later ones may have displaced them."""
+        """Writes the notes around the device's position again: later ones displace them."""
         with self._lock:
             if not self._pending:
                 return
