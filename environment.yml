@@ -14,6 +14,7 @@ dependencies:
   - fmt=12.1
   - libuv=1.52
   - nlohmann_json=3.12
+  - openssl=3
   - prometheus-cpp=1.3.0
   - spdlog=1.17
   - yaml-cpp=0.8.0

@@ -133,7 +133,8 @@ void Coordinator::welcome(const std::string& inbox, const message::Hello& hello)
   }
 }
 
-// A job that has needed a node without the secret may need it again, so that is final.
+// Once a node without the secret has taken part, the job stays unauthenticated, so that it can
+// rejoin.
 void Coordinator::decide_on_authentication() {
   if (run_.is_authenticated || has_had_unsigned_node_) return;
   const auto unsigned_nodes =

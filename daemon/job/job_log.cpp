@@ -51,8 +51,9 @@ void log_restart(const ResolvedJob& job, const message::Restart& restart, int re
     job.log->info("the job cannot go on without node 0, and waits up to {} for it",
                   format_duration(job.spec.rendezvous.timeout));
   } else if (restart.cause) {
-    job.log->info("the job goes on once it has at least {} nodes; that uses no restart",
-                  job.placement.fewest_nodes());
+    job.log->info(
+        "the job goes on with the other nodes, if they are at least {}; that uses no restart",
+        job.placement.fewest_nodes());
   }
   if (const auto state = catalog::entry_of(hook).lost_at_restart; !state.empty())
     job.log->warn("hook {} starts afresh: the restart loses its {}", hook, state);

@@ -63,14 +63,14 @@ std::optional<ForCoordinator> CoordinatorChannel::receive_unsigned(std::string_v
   return std::nullopt;
 }
 
-// The private queue too gets a copy of the first Hello, in case a stranger empties the public one.
 void NodeChannel::send(const ForCoordinator& envelope) {
   const std::string line =
       signer_.sign(message::encode(envelope), Direction::kToCoordinator, {session_, ++sent_});
-  if (!has_session()) listener_.push(kCoordinatorInbox, line);
   const std::string queue = signer_.private_queue(kCoordinatorInbox);
-  if (has_session() || (!queue.empty() && std::holds_alternative<message::Hello>(envelope.body)))
-    listener_.push(queue, line);
+  const bool is_hello = std::holds_alternative<message::Hello>(envelope.body);
+  if (!has_session() && (queue.empty() || sent_ > kPrivateHellos)) is_public_ = true;
+  if (!has_session() && is_public_) listener_.push(kCoordinatorInbox, line);
+  if (has_session() || (!queue.empty() && is_hello)) listener_.push(queue, line);
 }
 
 std::optional<ForNode> NodeChannel::receive(std::string_view line, bool is_authenticated) {
@@ -82,7 +82,7 @@ std::optional<ForNode> NodeChannel::receive(std::string_view line, bool is_authe
       received_ = stamp->counter;
       return envelope;
     }
-  } else if (!has_session() && !is_authenticated) {
+  } else if (!has_session() && is_public_ && !is_authenticated) {
     return message::decode<message::ToNode>(line);
   } else if (auto envelope = has_session() ? std::nullopt : try_decoding<message::ToNode>(line)) {
     // This one only makes a node try again, and perhaps on its next port.

@@ -9,13 +9,13 @@
 // The two ends of the daemons' traffic through the store. They encode and sign what goes out, and
 // drop what comes in forged or replayed. They do no I/O.
 //
-// A node's first Hello goes to a public queue. If its signature is good, node 0 answers with a
-// signed Heartbeat, from which the node learns the session. Only a message of that session counts,
-// and only if its counter is above the last from its inbox. An inbox is new for each connection, so
-// nothing can be replayed in either direction. Signed messages then use private queues.
+// A node's first Hellos go to a private queue, which only a node 0 with its secret reads. That
+// answers with a signed Heartbeat, from which the node learns the session. Only a message of that
+// session counts, and only if its counter is above the last from its inbox. An inbox is new for
+// each connection, so nothing can be replayed in either direction.
 //
-// If the first signature is not good, the two have no secret in common. They go on without
-// signatures, unless the job is authenticated.
+// With no answer, the node also tries the public queue, where anyone could answer. If the two have
+// no secret in common, they go on without signatures, unless the job is authenticated.
 namespace ddpd {
 
 /// The public queue that the Coordinator reads.
@@ -58,6 +58,8 @@ class CoordinatorChannel {
 /// Serves one connection of a node.
 class NodeChannel {
  public:
+  static constexpr uint64_t kPrivateHellos = 2;  // one for each heartbeat
+
   NodeChannel(Signer signer, std::string inbox, ChannelListener listener)
       : signer_(std::move(signer)), inbox_(std::move(inbox)), listener_(std::move(listener)) {}
 
@@ -75,6 +77,7 @@ class NodeChannel {
   std::string inbox_;
   ChannelListener listener_;
   std::string session_;
+  bool is_public_ = false;  // it has used the public queue
   uint64_t sent_ = 0;
   uint64_t received_ = 0;
 };

@@ -243,7 +243,10 @@ void RendezvousClient::receive(const message::Envelope<message::ToNode>& envelop
     disconnect("it had given this node up");
   } else if (const auto* rejection = std::get_if<message::Rejection>(&body)) {
     // The store may belong to a SLURM step with the same first port, or to a service's earlier job.
-    if (rejection->is_other_job && (job_.placement.ports.size() > 1 || job_.shares_endpoint))
+    // And an answer that lacks the secret must not end a node of an authenticated job.
+    const bool is_untrusted = is_authenticated_ && !(channel_ && channel_->has_session());
+    if (rejection->is_other_job &&
+        (job_.placement.ports.size() > 1 || job_.shares_endpoint || is_untrusted))
       return disconnect(printable(rejection->reason));
     fail(rejection->reason, 2);
   } else {
@@ -326,8 +329,8 @@ void RendezvousClient::disconnect(const std::string& reason) {
   state_ = State::kIdle;
   problem_ = reason;
   connected_at_.reset();
-  if (was_admitted && job_.placement.is_elastic())
-    joining_since_.reset();  // a spare waits for days
+  // The timeout starts again, since a spare may have joined days ago.
+  if (was_admitted && job_.placement.is_elastic()) joining_since_.reset();
   if (was_admitted) return listener_.on_disconnected(reason);
   ++store_->port_index;
   join();
@@ -340,7 +343,7 @@ void RendezvousClient::fail(const std::string& error, int exit_code) {
 
 void RendezvousClient::leave(bool has_ended, Callback done) {
   if (!coordinator_)
-    transmit(message::Leave{has_ended ? "its daemon has ended" : "its service has stopped"});
+    transmit(message::Leave{has_ended ? "its daemon has ended" : "its daemon was told to stop"});
   state_ = State::kLeaving;
   retry_.cancel();
   on_left_ = std::move(done);

@@ -20,7 +20,7 @@ struct Connection {
   ChannelListener listener(std::string& last) {
     return {[this, &last](const std::string& queue, const std::string& line) {
               last = line.substr(0, line.size() - 1);
-              last_queue = queue;
+              has_used_public_queue = has_used_public_queue || queue == kCoordinatorInbox;
             },
             [this] { ++dropped; }};
   }
@@ -38,7 +38,7 @@ struct Connection {
 
   std::string to_node;
   std::string to_coordinator;
-  std::string last_queue;
+  bool has_used_public_queue = false;
   int dropped = 0;
   CoordinatorChannel coordinator;
   NodeChannel node;
@@ -60,7 +60,7 @@ TEST(Channels, AHelloCountsOnceTheNodeHasTheSession) {
   Connection connection(kSecret);
   connection.greet();
   EXPECT_TRUE(is_signed_hello(connection.send(Hello{})));
-  EXPECT_NE(connection.last_queue, kCoordinatorInbox);
+  EXPECT_FALSE(connection.has_used_public_queue);
   EXPECT_EQ(connection.dropped, 0);
 }
 
@@ -103,6 +103,18 @@ TEST(Channels, AnotherSecretOrNoneIsTakenOnlyBeforeTheJobIsAuthenticated) {
     EXPECT_EQ(std::get<Rejection>(decode<ToNode>(connection.to_node).body).reason, kLacksSecret);
     EXPECT_FALSE(connection.node.receive(connection.to_node, /*is_authenticated=*/true));
   }
+}
+
+TEST(Channels, ANodeShowsItsInboxAndTrustsUnsignedAnswersOnlyAfterItsPrivateHellos) {
+  Connection connection(kSecret);
+  const std::string forged = encode<ToNode>({"inbox", 0, JobEnd{}});
+  for (uint64_t sent = 0; sent <= NodeChannel::kPrivateHellos; ++sent) {
+    EXPECT_FALSE(connection.node.receive(forged, /*is_authenticated=*/false));
+    EXPECT_FALSE(connection.has_used_public_queue);
+    connection.node.send({"inbox", 0, Hello{}});
+  }
+  EXPECT_TRUE(connection.has_used_public_queue);
+  EXPECT_TRUE(connection.node.receive(forged, /*is_authenticated=*/false));
 }
 
 TEST(Channels, NobodyCanSpeakUnsignedForANodeThatSigns) {

@@ -1,19 +1,16 @@
 """Who may join a job and give it orders. The stranger is a plain client of the job's own store."""
 
 import contextlib
-import datetime
 import json
 import stat
 
 import pytest
-import torch.distributed as dist
 
 from harness import Run, ddpd, free_port, preloaded, shell, wait_all, wait_for
 from kept_jobs import wait_for_size
+from stranger import PUBLIC_QUEUE, STOP, SWITCH_REQUEST, Stranger
 
-PUBLIC_QUEUE = "ddpd-leader"
 DROPPED = "ddpd_rendezvous_messages_dropped_total"
-HELLO, STOP, SWITCH_REQUEST = 0, 3, 7  # the kinds of message
 
 
 @pytest.fixture
@@ -36,35 +33,6 @@ def start_at_home(tmp_path, request, port):
         return run
 
     return start
-
-
-class Stranger:
-    def __init__(self, port):
-        timeout = datetime.timedelta(seconds=30)
-        self.store = dist.TCPStore("127.0.0.1", port, timeout=timeout, wait_for_workers=False)
-
-    def say(self, kind, fields, sequence=0, signature=()):
-        self.store.queue_push(
-            PUBLIC_QUEUE, json.dumps(["stranger", sequence, kind, fields, *signature])
-        )
-
-    def say_hello(self, **fields):
-        hook = "{name: allreduce}"
-        hello = {
-            "job_id": "job",
-            "nodes": 3,
-            "min_nodes": 2,
-            "lost_after": 30.0,
-            "host": "stranger",
-        }
-        hello |= {
-            "script_hook": "keep",
-            "configured_hook": hook,
-            "active_hook": hook,
-            "daemon": "x",
-        }
-        self.say(HELLO, hello | fields)
-        return json.loads(self.store.queue_pop("stranger"))[3]
 
 
 def start_training(start_at_home, tmp_path, homes):
@@ -110,7 +78,10 @@ def test_nodes_without_a_common_secret_meet_with_one_warning(start_at_home, tmp_
     assert sum(node.stderr.count("warning") for node in nodes) == 1
     assert "the job is not authenticated, since node 1" in nodes[0].stderr
     stranger = Stranger(port)
+    for junk in ("[" * 9999, "{}", '["x", 0, 0, {"workers": "a"}]', '["x", 0, 99, null]'):
+        stranger.store.queue_push(PUBLIC_QUEUE, junk)
     assert "note" in stranger.say_hello()
+    wait_for(lambda: "not understood" in nodes[0].stderr, "the warning")
     stranger.say(STOP, {"signal": 15, "workers_signalled": False}, 1)
     wait_all(nodes, 143)
     assert nodes[0].metrics.hook_calls() > 0

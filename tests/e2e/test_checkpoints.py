@@ -125,7 +125,9 @@ DAMAGE = {
     "cannot read its manifest.json": lambda path: cut(path / "manifest.json"),
     "it has format 2": lambda path: edit_manifest(path, format=2),
     'it belongs to job "other"': lambda path: edit_manifest(path, job="other"),
-    "its model is another": lambda path: edit_manifest(path, objects={"model": "a larger one"}),
+    "its model (a larger one) does not match": lambda path: edit_manifest(
+        path, objects={"model": "a larger one"}
+    ),
 }
 
 
@@ -231,3 +233,12 @@ def test_a_folder_that_no_script_uses_is_pointed_out(start, tmp_path):
     run = start(preloaded("kept_shapes.py", "no keep", ""), 2, keep={"dir": str(tmp_path)}).wait()
     assert run.stderr.count("trains without having called ddpd.keep()") == 1
     assert run.metrics.hook_calls() > 0
+
+
+def test_growing_at_an_epochs_end_skips_no_later_epoch(start, tmp_path):
+    """At 4 ranks, the epoch's last iteration that is to be repeated does not exist."""
+    job = preloaded("kept_shapes.py", "stops after an epoch", "")
+    keys = {"workdir": str(tmp_path), "keep": {"dir": str(tmp_path / "state"), "every": "never"}}
+    (saved,) = start(job, 2, **keys).wait(143).events("checkpoint_saved")
+    assert saved["step"] == 5
+    assert start(job, 4, **keys).wait().metrics.hook_calls(rank=0) == 2 * 2

@@ -27,8 +27,9 @@ from grafana import (
     rules,
     shipped_configuration,
 )
-from harness import Service, preloaded, require, shell, some
+from harness import Service, free_port, preloaded, require, shell, some
 from prometheus import prometheus
+from stranger import STOP, Stranger, alone_in_elastic_job
 
 # Real jobs
 
@@ -50,7 +51,7 @@ def late(part, delay=DELAY):
 def history(start_shared, tmp_path_factory):
     """Puts two jobs and a service through all that the dashboards show. Yields each stage's time.
 
-    PLAIN's rank 1 is late in forward, and then its link gets slow. ODD's rank 0 is late in loading
+    PLAIN's rank 1 is late in forward, and then its link gets slow, and a stranger writes to its store. ODD's rank 0 is late in loading
     data under rpc, and then in backward under int8; then it hangs, and the job restarts 3 times.
     """
     require("prometheus")
@@ -62,7 +63,15 @@ def history(start_shared, tmp_path_factory):
     set_pace(odd, late("rest"), PACE)
     metrics = {"listen": "127.0.0.1:0", "discovery_dir": str(targets)}
     command = preloaded("paced.py", "--own-hook")
-    plain_run = start_shared(command, 2, name=PLAIN, workdir=str(plain), metrics=metrics)
+    port = free_port()
+    plain_run = start_shared(
+        command,
+        2,
+        name=PLAIN,
+        workdir=str(plain),
+        metrics=metrics,
+        **alone_in_elastic_job(port, folder),
+    )
     attempts = 'case $TORCHELASTIC_RESTART_COUNT in 0) exec "$@";; 3) exec sleep 999;; esac; exit 1'
     odd_run = start_shared(
         [*shell(attempts), "bash", *preloaded("paced.py", "--drift")],
@@ -91,6 +100,7 @@ def history(start_shared, tmp_path_factory):
         until(f"count({steps} - min_over_time({steps}[2m]) >= 16) == 4")
         stages = {"steady": until("count(straggler:ddpd_excess:ratio2m offset 500ms) == 2")}
 
+        Stranger(port).say(STOP, {})
         set_pace(plain, late("link", 0.6), late("link", 0.6))
         odd_run.client("switch-hook", "int8")
         set_pace(odd, late("backward", 0.7), PACE)

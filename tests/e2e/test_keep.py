@@ -172,7 +172,20 @@ def test_survivors_that_hang_on_a_device_hand_over_what_it_has_finished(
     assert has_run_ahead == unscaled
 
 
-@pytest.mark.parametrize("shape", ["phases", "manual", "own shuffle", "break", "two optimizers"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "phases",
+        "manual",
+        "own shuffle",
+        "break",
+        "two optimizers",
+        "evaluates within",
+        "replaces its average",
+        "own checkpoint",
+        "kept epoch",
+    ],
+)
 def test_other_shapes_of_loops_resume_exactly(start, tmp_path, shape):
     for name, fails in (("unbroken", ""), ("broken", "fails")):
         job = preloaded(SCRIPTS / "kept_shapes.py", shape, fails)
@@ -183,14 +196,39 @@ def test_other_shapes_of_loops_resume_exactly(start, tmp_path, shape):
 
 
 @pytest.mark.parametrize(
+    ("shape", "loss"),
+    [
+        ("kept epoch, own order", "if counter decides it"),
+        ("shorter list", "had 20 items and has 19 now"),
+        ("fewer epochs", "now ends before that"),
+    ],
+)
+def test_loops_that_differ_after_a_restart_are_reported(start, tmp_path, shape, loss):
+    job = preloaded("kept_shapes.py", shape, "fails")
+    run = start(job, 2, workdir=str(tmp_path), restart=RESTARTS).wait()
+    assert any(loss in lost for one in run.events("resumed") for lost in one["lost"])
+    assert run.metrics.hook_calls() > 0
+
+
+@pytest.mark.parametrize(
     ("shape", "warning"),
     [
         ("no keep", "ddpd.keep() has not been called"),
         ("no optimizer", "SGD has state, but ddpd.keep() was not given it"),
-        ("interleaved", "is used across passes of another"),
+        ("interleaved", "is used across iterations of another"),
     ],
 )
 def test_a_use_that_would_resume_wrongly_is_pointed_out(start, shape, warning):
     run = start(preloaded("kept_shapes.py", shape, ""), 2).wait()
     assert warning in run.log(0)
     assert run.metrics.hook_calls() > 0
+
+
+def test_a_rank_that_cannot_note_its_state_holds_nobody_up(start, tmp_path):
+    keep = {"dir": str(tmp_path / "state"), "every": 0.1}
+    run = start(
+        command(fails_to_note=1, pause=0.05), 2, workdir=workdir(tmp_path, EPOCHS), keep=keep
+    )
+    assert run.wait().metrics.hook_calls(rank=0) >= EPOCHS * BATCHES
+    assert "keeps nothing more in this attempt" in run.log(1)
+    assert run.events("checkpoint_saved") == []

@@ -79,8 +79,8 @@ def test_workers_start_with_default_signals_and_no_stray_descriptors(start, tmp_
         run = start(command, popen={"pass_fds": [stray.fileno()], "prefix": ["nohup"]}).wait()
     _, blocked, _, ignored, *descriptors = run.log(0).split()
     assert (int(blocked, 16), int(ignored, 16) & 0x7FFFFFFF) == (0, 0)
-    # 3 is ls's own; 100 and 101 are the metrics region and the control block
-    assert set(descriptors) == {"0", "1", "2", "3", "100", "101"}
+    # 3 is ls's own; 100, 101 and 104 are the metrics region, the control block and the kept state
+    assert set(descriptors) == {"0", "1", "2", "3", "100", "101", "104"}
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ def test_python_spells_out_the_daemons_variables_only_where_it_may_import_nothin
 
     daemons = variables_in(ROOT / "protocol/variables.hpp")
     for file in some((ROOT / "worker/python").rglob("*.py")):
-        if file.name in ("_protocol.py", "sitecustomize.py"):
+        if file.name in ("_protocol.py", "sitecustomize.py", "courier.py"):
             assert set(some(variables_in(file))) <= daemons, file
         else:
             assert not variables_in(file) & daemons, file

@@ -11,8 +11,9 @@ import urllib.error
 import pytest
 
 import parallel_jobs
-from harness import ROOT, Service, ddpd, http_get, preloaded, python, shell, wait_for
+from harness import ROOT, Service, ddpd, free_port, http_get, preloaded, python, shell, wait_for
 from prometheus import discovering, prometheus
+from stranger import alone_in_elastic_job
 
 GOLDEN = ROOT / "tests" / "e2e" / "golden" / "metrics.txt"
 UNTIL_GO = "until [ -e go ]; do sleep 0.01; done"
@@ -91,8 +92,11 @@ def every_metric(start_shared, tmp_path_factory, with_all_verdicts):
     )
     lossy = start_shared(trainer, workers=2, hook="int8", name='a "quoted"\\\nname')
     pipeline = start_shared(parallel_jobs.command(kind="ScheduleGPipe", device="sim", steps=2), 2)
+    elastic = start_shared(
+        trainer, **alone_in_elastic_job(free_port(), tmp_path_factory.mktemp("home"))
+    )
     with contextlib.closing(Service(tmp_path_factory.mktemp("service"), {}, {})) as service:
-        pages = [run.wait().metrics for run in (servers, lossy, pipeline)]
+        pages = [run.wait().metrics for run in (servers, lossy, pipeline, elastic)]
         return [*pages, with_all_verdicts[0].metrics, service.scrape()]
 
 

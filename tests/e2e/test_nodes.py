@@ -184,7 +184,7 @@ def test_the_job_outlives_its_stores_process_and_junk_in_the_store(start_node, t
     junk = ["[" * 9999, "{}", '["x", 0, 0, {"workers": "a"}]', '["x", 0, 99, null]']
     lines = "".join(f"ddpd-leader {text}\n" for text in junk)
     network.hosts[1].run(courier.exe(), "gpu01", 29400, "x", 10, input=lines)
-    wait_for(lambda: "not understood" in nodes[0].stderr, "the warning")
+    wait_for(lambda: "dropping messages" in nodes[0].stderr, "the warning")
     assert not nodes[0].events("attempt_failed")
     courier.kill()
     variables_of(nodes[0], range(2), 1)

@@ -68,6 +68,8 @@ class Tally:
         self.passes = 0
 
     def state_dict(self):
+        if options.get("fails_to_note") == rank and self.passes == 1:
+            raise OSError("a planted failure")
         return {"passes": self.passes}
 
     def load_state_dict(self, state):

@@ -27,17 +27,17 @@ def patch() -> None:
     when_imported("torch.utils.data.dataloader", _patch)
     when_imported(
         "torch.utils.data._utils.signal_handling",
-        lambda module: wrap(module, "_set_worker_signal_handlers", _sparing_worker),
+        lambda module: wrap(module, "_set_worker_signal_handlers", _shielding_worker),
     )
 
 
-def _sparing_worker(set_handlers: Function) -> Function:
+def _shielding_worker(set_handlers: Function) -> Function:
     def wrapper() -> None:
         set_handlers()
         if Variable.KEEP_HOLDS_TERM in os.environ:
-            from ddpd._keep.signals import spare_loader_worker
+            from ddpd._keep.signals import shield_loader_worker
 
-            spare_loader_worker()
+            shield_loader_worker()
 
     return wrapper
 

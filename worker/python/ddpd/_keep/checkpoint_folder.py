@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import time
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -92,6 +93,12 @@ class CheckpointFolder:
         if manifest["job"] != self.job:
             raise Refused(f'it belongs to job "{manifest["job"]}", and this is "{self.job}"')
         return manifest
+
+    def make_room_for(self, checkpoint: Path) -> None:
+        """An earlier run may have saved the same step."""
+        if checkpoint.name in self.refused and (checkpoint / MANIFEST).exists():
+            checkpoint.rename(f"{checkpoint}.refused-{time.time_ns()}")
+        self.remove([checkpoint.name])
 
     def commit(self, checkpoint: Path, manifest: Manifest) -> None:
         """Until this, a checkpoint does not count."""

@@ -76,7 +76,7 @@ class Staged:
                 return f"the replicas of {name} differ"
             if problem := next(filter(None, (problem for problem, _ in ranks)), None):
                 return str(problem)
-            folder.remove([path.name])  # an earlier run may have come this far
+            folder.make_room_for(path)
             return None
 
         if problem := exchange.decide(
@@ -102,9 +102,9 @@ class Staged:
             is_sharded = layout == Layout.SHARDED
             by_layout[layout][name] = shards.take_out(name, value, pieces) if is_sharded else value
         files = state.shard_files().save(pieces, path) if by_layout[Layout.SHARDED] else []
-        note = self._snapshot.notes[0].encode()
+        notes = [x.encode() for x in (*self._snapshot.notes, self._snapshot.previous) if x]
         contents: dict[str, object] = {
-            _file_of(state.rank): {"note": note, "states": by_layout[Layout.LOCAL]}
+            _file_of(state.rank): {"notes": notes, "states": by_layout[Layout.LOCAL]}
         }
         if state.rank == 0:
             contents[_REPLICATED] = by_layout[Layout.REPLICATED]
@@ -165,8 +165,7 @@ class Found:
             return {}
         own = self._read(_file_of(self.state.rank))
         taken.states |= tensors.map_tensors(own["states"], _on_own_device)
-        note = Note.decode(own["note"])
-        return {note.key: note}
+        return {note.key: note for note in map(Note.decode, own["notes"])}
 
     def _read(self, name: str) -> Any:
         return torch.load(self.path / name, map_location="cpu", weights_only=False, mmap=True)
@@ -224,7 +223,7 @@ def _require_fit(manifest: Manifest, state: TrainingState) -> None:
 
 
 def _verify_own_share(path: Path, manifest: Manifest, state: TrainingState) -> Found:
-    """A node that does not share rank 0's disk may lack a rank's file, if that has only a note."""
+    """A node that does not share rank 0's disk may lack a rank's file, if that has only notes."""
     own = _file_of(state.rank)
     is_needed = "local" in manifest["layouts"].values() or (path / MANIFEST).exists()
     has_own_file = state.rank < manifest["world_size"] and (is_needed or (path / own).exists())

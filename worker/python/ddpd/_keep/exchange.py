@@ -5,6 +5,7 @@ It adds no collective, so it works from any thread and beside any backend. It se
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import time
@@ -15,12 +16,13 @@ import torch.distributed as dist
 
 from ddpd import _recorder
 
+_GIVEN_UP = "ddpd/keep/given_up"
 _WARN_AFTER = 60.0
 _TIMEOUT = 3600.0  # seconds; another rank may be reading a large checkpoint
 
 
 class Cancelled(Exception):
-    """The attempt is ending, so the other ranks may never answer."""
+    """The attempt is ending, or a rank has given up, so the others may never answer."""
 
 
 class Exchange:
@@ -34,7 +36,9 @@ class Exchange:
         if dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
             self.rank, self.size = dist.get_rank(), dist.get_world_size()
             shared = dist.distributed_c10d._get_default_store()
-            store = shared.clone() if hasattr(shared, "clone") else shared  # a wait locks a client
+            store = self._shared = (
+                shared.clone() if hasattr(shared, "clone") else shared
+            )  # a wait locks a client
             number = store.add(f"ddpd/keep/{name}/users/{self.rank}", 1)
             self.store = vars(dist)["PrefixStore"](f"ddpd/keep/{name}/{number}", store)
 
@@ -58,6 +62,12 @@ class Exchange:
         store.delete_key(f"{number}/{self.rank}")
         return json.loads(result)
 
+    def give_up(self) -> None:
+        """Has all ranks' Exchanges stop waiting, since this rank will not answer again."""
+        if self.store is not None:
+            with contextlib.suppress(RuntimeError):  # the store may be what has failed
+                self._shared.set(_GIVEN_UP, "")
+
     def broadcast(self, make: Callable[[], object]) -> Any:
         return self.decide(None, lambda _: make())
 
@@ -69,7 +79,7 @@ class Exchange:
         start = time.monotonic()
         while not is_done():
             waited = time.monotonic() - start
-            if self._is_cancelled():
+            if self._is_cancelled() or (waited > 1 and self._shared.check([_GIVEN_UP])):
                 raise Cancelled
             if self._warns and waited > _WARN_AFTER:
                 _recorder.warn_once(

@@ -6,7 +6,7 @@ import itertools
 import pickle
 from typing import Any
 
-from ddpd import _keep
+from ddpd import _keep, _recorder
 from ddpd._patching import Function, wrap
 
 
@@ -70,6 +70,14 @@ class TransformersAdapter:
             next(self._steps)
             return
         epoch, steps = divmod(trainer.state.global_step, self._steps_per_epoch)
+        if (
+            abs(epoch + steps / self._steps_per_epoch - trainer.state.epoch) * self._steps_per_epoch
+            > 1
+        ):
+            _recorder.warn_once(
+                f"an epoch now has {self._steps_per_epoch} steps, so Trainer goes on in epoch "
+                f"{epoch}, and not {int(trainer.state.epoch)}. Set max_steps if the size may change"
+            )
         self._start = {
             "resume_from_checkpoint": "ddpd",
             "epochs_trained": epoch,

@@ -20,10 +20,10 @@ import torch
 
 from ddpd import _recorder
 from ddpd._environment import job_variables
-from ddpd._keep import replicas, snapshot
+from ddpd._keep import snapshot
 from ddpd._keep.memory import Header
 from ddpd._keep.objects import KeptModule, KeptOptimizer
-from ddpd._keep.timeline import Progress
+from ddpd._keep.timeline import Progress, Versions
 from ddpd._protocol import Handover, Variable
 
 if TYPE_CHECKING:
@@ -33,8 +33,8 @@ _LONGEST_WAIT = 10.0  # seconds, for a step that is under way
 _TIME_TO_BE_STOPPED = 2.0
 
 
-def merit_of(header: Header) -> tuple[int, int, bool, int]:
-    return header["step"], header["attempt"], not header["is_mid_step"], header["turn"]
+def recency_of(header: Header) -> tuple[int, int, bool, int]:
+    return header["step"], header["attempt"], not header["is_mid_step"], header["boundary"]
 
 
 class _Unfit(Exception):
@@ -98,7 +98,7 @@ class Donor:
             yield
             return
         module = torch.get_device_module(device)
-        with module.device(device), module.stream(module.Stream(device)):
+        with self._state.on_own_device(), module.stream(module.Stream(device)):
             yield
 
     def _copy_when_settled(self) -> None:
@@ -113,7 +113,12 @@ class Donor:
                 timeline.progress()
                 time.sleep(0.001)
             progress = timeline.progress()
-            if progress.is_updating and self._state.is_in_optimizer:
+            if progress.is_updating and (
+                self._state.is_in_optimizer
+                or timeline.is_device_behind()
+                or timeline.progress() is not progress
+            ):
+                time.sleep(0.001)
                 continue
             timeline.rewrite_notes()
             if self._copy(progress):
@@ -130,18 +135,28 @@ class Donor:
         if progress.is_updating:
             raise _Unfit("it was half updated")
         versions = state.versions()
+        if state.timeline.is_device_behind():
+            for name, version in progress.notes[-1].versions.items():
+                if version.addresses != versions[name].addresses:
+                    raise _Unfit(
+                        f"{name} has replaced its tensors by ones that were never computed"
+                    )
         taken = self._snapshot_of(
             progress, state.timeline.versions_before_next_update() or versions
         )
         header = taken.notes[-1].key._asdict() | {
             "is_mid_step": bool(taken.applied),
-            "has_even_steps": not replicas.uses_join(),
+            "ranks_step_together": taken.ranks_step_together,
             "script": state.script,
             "signatures": state.signatures(),
         }
         with memory.locked():
             known = memory.header()
-            if known and known["attempt"] == state.attempt and merit_of(known) >= merit_of(header):
+            if (
+                known
+                and known["attempt"] == state.attempt
+                and recency_of(known) >= recency_of(header)
+            ):
                 return True
             area = memory.spare_area()
             try:
@@ -155,18 +170,20 @@ class Donor:
             finally:
                 memory.free(memory.spare_area())
 
-    def _snapshot_of(self, progress: Progress, versions: dict[str, int]) -> snapshot.Snapshot:
+    def _snapshot_of(self, progress: Progress, versions: Versions) -> snapshot.Snapshot:
         state = self._state
         states: dict[str, Any] = {}
         for name, kept in state.objects.items():
             if isinstance(kept, KeptOptimizer) and name in progress.host_states:
                 states[name] = kept.state_with(progress.host_states[name])
-            elif isinstance(kept, KeptModule) and state.is_trained(name):
+            elif isinstance(kept, KeptModule) and name in state.trained:
                 states[name] = kept.state_without_buffers()
             else:
                 states[name] = kept.state()
-        # After an outer loop's last pass the script must repeat an inner one, to set its variables.
-        noted = [one for one in progress.notes if one.note.key.turn == 0 or not one.note.ends_loop]
+        # If the outer loop has ended, the script must repeat an inner iteration to set its variables.
+        noted = [
+            one for one in progress.notes if one.note.key.boundary == 0 or not one.note.ends_loop
+        ]
         if progress.applied:
             noted = list(progress.notes)
         taken = state.snapshot_of(states, [one.note for one in noted], progress.previous)
@@ -175,7 +192,7 @@ class Donor:
             [
                 name
                 for name, version in one.versions.items()
-                if versions[name] != version and not (progress.applied and state.is_trained(name))
+                if versions[name] != version and not (progress.applied and name in state.trained)
             ]
             for one in noted
         ]

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import collections
 import itertools
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch.utils.data import DistributedSampler, dataloader
 
+from ddpd._keep.notes import ItemsInfo
+
+_SEQUENCES = (list, tuple, type(iter([])), type(iter(())), type(iter(range(0))))
 _TORCHS_ITERATORS = (
     dataloader._SingleProcessDataLoaderIter,
     dataloader._MultiProcessingDataLoaderIter,
@@ -21,9 +25,16 @@ def _inside_enumerate(items: Any) -> tuple[Any, int | None]:
     return reduced[1][0], reduced[1][1]
 
 
-def is_divided_among_ranks(items: object) -> bool:
-    sampler = getattr(_inside_enumerate(items)[0], "_index_sampler", None)
-    return isinstance(getattr(sampler, "sampler", sampler), DistributedSampler)
+def info_of(items: object) -> ItemsInfo:
+    inner = _inside_enumerate(items)[0]
+    sampler = getattr(inner, "_index_sampler", None)
+    sampler = getattr(sampler, "sampler", sampler)
+    length = epoch = None
+    if isinstance(sampler, DistributedSampler):
+        length, epoch = getattr(sampler, "total_size", None), getattr(sampler, "epoch", 0)
+    elif type(inner) in _SEQUENCES:
+        length = operator.length_hint(inner)
+    return ItemsInfo(items.start if type(items) is range else None, length, epoch)
 
 
 def has_worker_processes(items: object) -> bool:

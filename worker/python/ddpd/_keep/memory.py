@@ -19,6 +19,7 @@ import json
 import mmap
 import os
 import socket
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -40,6 +41,7 @@ class NodeMemory:
     def __init__(self, worker: int) -> None:
         """`worker` is this rank's place on the node, which a resize does not change."""
         self._worker = worker
+        self._lock = threading.Lock()
         self._fd = _recorder.open_inherited(job_variables().get(Variable.KEEP_MEMORY, ""))
         if self._fd < 0:
             _recorder.warn_once(
@@ -93,6 +95,8 @@ class NodeMemory:
 
     def map(self, area: int, size: int, to_fill: bool = False) -> mmap.mmap:
         """Unless it is `to_fill`, changes stay in this process."""
+        if area not in _AREAS or not 0 < size <= _AREA_BYTES:  # they may come from the store
+            raise ValueError("ddpd.keep: a state's header is damaged")
         offset = (area + 1) * _AREA_BYTES
         if to_fill:
             os.posix_fallocate(self._fd, offset, size)
@@ -101,12 +105,13 @@ class NodeMemory:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Shuts out the node's other workers."""
-        fcntl.lockf(self._fd, fcntl.LOCK_EX, 1)
-        try:
-            yield
-        finally:
-            fcntl.lockf(self._fd, fcntl.LOCK_UN, 1)
+        """Shuts out the node's other workers, and this one's other threads."""
+        with self._lock:
+            fcntl.lockf(self._fd, fcntl.LOCK_EX, 1)
+            try:
+                yield
+            finally:
+                fcntl.lockf(self._fd, fcntl.LOCK_UN, 1)
 
     def _slot_offset(self, slot: int) -> int:
         return (1 << 46) + ((32 * self._worker + slot) << 30)

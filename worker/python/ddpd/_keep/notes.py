@@ -20,16 +20,26 @@ BEFORE_BACKWARD = -1
 class Key(NamedTuple):
     attempt: int
     step: int  # the steps that have finished
-    turn: int  # 0 at the step's end, then 1, 2… as outer loops go on; or BEFORE_BACKWARD
+    boundary: int  # 0 at the step's end, then 1, 2… as outer loops go on; or BEFORE_BACKWARD
+
+
+class ItemsInfo(NamedTuple):
+    """What a loop iterates over. It shows when a script has changed that after a restart."""
+
+    start: int | None  # of a range
+    length: int | None  # of a list, or of all ranks' samples
+    epoch: int | None  # of a DistributedSampler
 
 
 class Position(NamedTuple):
     """Of one loop."""
 
-    ordinal: int  # among the loops in the same pass of the loop around it
+    ordinal: int  # among the loops in the same iteration of the loop around it
     count: int  # type: ignore[assignment]  # the items that are done
     start_random: RandomState  # before it was iterated, which may shuffle
-    item_random: RandomState | None  # before the current item's pass
+    item_random: RandomState | None  # before the current item's iteration
+    items: ItemsInfo
+    begins_epoch: bool  # no loop before it, in the same iteration, had so high an epoch
 
 
 @dataclasses.dataclass
@@ -46,7 +56,9 @@ class Note:
         """Leaves out the tensors that have not arrived from the device."""
         fields = vars(self) | {
             "key": tuple(self.key),
-            "positions": [tuple(position) for position in self.positions],
+            "positions": [
+                (*one[:-2], tuple(one.items), one.begins_epoch) for one in self.positions
+            ],
             "objects": {
                 name: (data, flats if self.is_reached or not _is_pinned(flats) else None)
                 for name, (data, flats) in self.objects.items()
@@ -58,7 +70,9 @@ class Note:
     def decode(data: bytes) -> Note:
         fields = tensors.loads(data, lambda reference: tensors.from_bytes(*reference))
         fields["key"] = Key(*fields["key"])
-        fields["positions"] = [Position(*position) for position in fields["positions"]]
+        fields["positions"] = [
+            Position._make((*one[:-2], ItemsInfo(*one[-2]), one[-1])) for one in fields["positions"]
+        ]
         fields["objects"] = {name: SmallState(*one) for name, one in fields["objects"].items()}
         return Note(**fields)
 
@@ -91,7 +105,7 @@ def _to_host(flat: torch.Tensor) -> torch.Tensor:
 class NoteStore:
     """One rank's latest notes. It also has those from which its attempt has resumed."""
 
-    _RESUMED_SLOTS = 2
+    _RESUMED_SLOTS = 3
 
     def __init__(self, memory: NodeMemory) -> None:
         self._memory = memory

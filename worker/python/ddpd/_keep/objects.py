@@ -20,7 +20,23 @@ from ddpd._keep import tensors
 
 class SmallState(NamedTuple):
     data: bytes
-    flats: list[torch.Tensor] | None  # None if they have not arrived from the device
+    flats: list[torch.Tensor] | None  # its tensors, concatenated; None while they are on the device
+
+
+class Version(NamedTuple):
+    """Differs once an object's large state has changed."""
+
+    writes: int  # in place
+    addresses: int  # a hash, for tensors that are replaced
+
+
+def _version_of(large: list[torch.Tensor], with_addresses: bool) -> Version:
+    addresses = (
+        hash(tuple(map(torch.Tensor.data_ptr, filter(tensors.is_plain, large))))
+        if with_addresses
+        else 0
+    )
+    return Version(sum(tensor._version for tensor in large), addresses)
 
 
 class Kept:
@@ -45,9 +61,12 @@ class Kept:
         """Returns those whose gradients decide its large state."""
         return []
 
-    def version(self) -> int:
-        """Changes when the large state does."""
-        return sum(tensor._version for tensor in self.large_tensors())
+    def version(self, with_addresses: bool) -> Version:
+        if self._large and type(self) is Kept:  # it may have replaced its tensors
+            return _version_of(
+                [x for x in tensors.split(self.state())[1] if not tensors.is_small(x)], True
+            )
+        return _version_of(self._large, with_addresses)
 
     def first_non_finite(self, _state: Any) -> str | None:
         return None
@@ -117,7 +136,7 @@ class KeptModule(Kept):
             tensors.unflatten_into([owner[name] for owner, name in self._buffers], small.flats)
 
 
-# For each parameter that has state: its index, and the values of `keys`.
+# The indices of the parameters that have state; and by state key, their values on the host.
 HostState = tuple[list[int], dict[str, Any]]
 
 
@@ -140,8 +159,9 @@ class KeptOptimizer(Kept):
     def large_tensors(self) -> list[torch.Tensor]:
         return tensors.split(self.state())[1]
 
-    def version(self) -> int:
-        return 0  # only step() changes it
+    def version(self, with_addresses: bool) -> Version:
+        """Steps are tracked apart. load_state_dict() replaces the dictionary."""
+        return Version(0, id(self._owner.state) if with_addresses else 0)
 
     def small_state(self) -> SmallState:
         return _separate([group | {"params": None} for group in self.value.param_groups])[0]

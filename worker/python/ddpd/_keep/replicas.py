@@ -128,7 +128,7 @@ def restore_bucket_orders(orders: dict[str, list[int]]) -> bool:
     native = _extension.native()
     are_restored = [
         (native and -1 not in order and native.set_rebuild_order(model.reducer, order))
-        or model.process_group.size() <= 2  # two numbers have only one sum
+        or model.process_group.size() <= 2  # the order of adding two changes no bit
         for label, model in _ddp.models().items()
         if (order := orders.get(label))
     ]

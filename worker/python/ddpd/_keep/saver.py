@@ -20,6 +20,7 @@ from typing import Any
 
 from ddpd import _meter, _recorder
 from ddpd._environment import job_variables
+from ddpd._keep import replicas
 from ddpd._keep.checkpoint_folder import CheckpointFolder
 from ddpd._keep.checkpoints import Staged
 from ddpd._keep.exchange import Cancelled, Exchange
@@ -62,9 +63,17 @@ class Saver:
         self._is_cancelled = True
         self.signals.let_term_kill()
 
+    def give_up(self, reason: str) -> None:
+        if not self._is_cancelled:
+            _recorder.warn_once(f"no further checkpoint is saved in this attempt: {reason}")
+            self._exchange.give_up()
+        self.cancel()
+
     def on_step(self, step: int) -> None:
         """Called on the training thread when the state is that of the step's note."""
         current = self._try
+        if current and replicas.uses_join():
+            self.give_up("under DDP's join(), the ranks have no step in common")
         if current and current.step == step and not self._is_cancelled:
             current.signals = self.signals.held
             _meter.activity_begin(Activity.CHECKPOINT)
@@ -73,6 +82,8 @@ class Saver:
                 self._passed_step = step
                 if current.stops:
                     current.is_over.wait()
+            except Exception as error:  # as when the host has no memory for the copy
+                self.give_up(repr(error))
             finally:
                 _meter.activity_end()
             if current.stops and current.is_written:
@@ -101,11 +112,9 @@ class Saver:
                 self._wait_until_wanted(f"wanted/{number}")
                 self._save()
         except Cancelled:
-            pass
+            self.give_up("another rank has stopped saving them")
         except Exception as error:
-            if not self._is_cancelled:
-                _recorder.warn_once(f"no further checkpoint is saved in this attempt: {error!r}")
-            self.cancel()
+            self.give_up(repr(error))
         finally:
             self._has_ended.set()
 
@@ -132,7 +141,8 @@ class Saver:
                 return step, max((x for _, signals in ranks for x in signals), default=0)
 
             step, number = self._exchange.decide([self._passed_step, self._new_signals()], choose)
-            current = self._try = _Try(step, stops=number == signal.SIGTERM)  # the highest of them
+            # TERM has a higher number than USR1 and USR2, and so wins.
+            current = self._try = _Try(step, stops=number == signal.SIGTERM)
             try:
                 while self._passed_step is None or self._passed_step < step:
                     if self._is_cancelled:

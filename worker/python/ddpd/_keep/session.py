@@ -1,7 +1,8 @@
 """Connects the parts of ddpd.keep() in one rank.
 
-A step ends at the first boundary between two passes of a loop after an optimizer has stepped. There
-each rank writes a note of its small state to memory that the daemon holds. Nothing large is copied.
+A step ends at the first boundary between two iterations of a loop after an optimizer has stepped.
+There each rank writes a note of its small state to memory that the daemon holds. Nothing large is
+copied.
 
 When the attempt ends, a survivor's weights are still those of its last note, because the next
 update needs the rank that has failed. So it hands them over, as a snapshot in the same memory. The
@@ -28,7 +29,7 @@ from ddpd._keep.objects import KeptModule
 from ddpd._keep.random_state import RandomState
 from ddpd._keep.replicas import Layout
 from ddpd._keep.saver import Saver
-from ddpd._keep.state import TrainingState
+from ddpd._keep.state import FAILED, TrainingState
 from ddpd._keep.timeline import Noted
 from ddpd._keep.updates import UpdateWatch
 from ddpd._protocol import Variable
@@ -60,7 +61,8 @@ class Session:
         folder = None
         if path := variables.get(Variable.KEEP_DIR):
             folder = CheckpointFolder(path, variables[Variable.KEEP_JOB], state.signatures())
-        self._restore(sources.find(state, self._exchange, folder))
+        with state.on_own_device():
+            self._restore(sources.find(state, self._exchange, folder))
         if folder:
             self._saver = Saver(state, folder)
         _data_loader.loader_listener = state.generators.add_loader
@@ -94,12 +96,12 @@ class Session:
         if self._saver and self._is_on:
             self._saver.signals.start_holding()
 
-    def on_arrival(self, doubt: str | None) -> None:
+    def on_arrival(self, losses: list[str], has_skipped_loops: bool) -> None:
         self._updates.is_on = True
         self._step_depth = self.loops.depth() + 1
         if self._resumption:
             with contextlib.suppress(Cancelled):
-                self._resumption.arrive(self._exchange, doubt)
+                self._resumption.arrive(self._exchange, losses, has_skipped_loops)
         with self._guarded():
             self._note(self._key)
         self._new_note = None
@@ -107,9 +109,9 @@ class Session:
     def on_boundary(self, had_inner_loop: bool) -> bool:
         updates, resumed = self._updates, self._resumption
         is_step = updates.has_updated or not (updates.sees_updates() or had_inner_loop)
-        if resumed and resumed.is_repeating_last_pass:
+        if resumed and resumed.is_repeating_last_iteration:
             if is_step:
-                self._end_repeated_pass(resumed)
+                self._end_repeated_iteration(resumed)
             return is_step
         is_outer = self.loops.depth() < self._step_depth and not updates.has_gradients
         if self._is_on and (is_step or is_outer):
@@ -120,17 +122,21 @@ class Session:
                 if is_step:
                     self._end_step()
                 else:
-                    self._note(self._key._replace(turn=self._key.turn + 1))
+                    self._note(self._key._replace(boundary=self._key.boundary + 1))
         return False
 
     def on_fetched(self, has_item: bool) -> None:
         note, self._new_note = self._new_note, None
-        if self._resumption and self._resumption.is_repeating_last_pass and not has_item:
-            self._end_repeated_pass(self._resumption)
+        resumed = self._resumption
+        if resumed and resumed.is_repeating_last_iteration and not has_item:
+            if self.loops.depth() <= len(resumed.note.positions):  # and not a loop inside that
+                self._end_repeated_iteration(resumed)
         if note:
             note.ends_loop = not has_item
+        if note and self._donor:
+            self._donor.is_in_step = False
         self._hold_for_handover()
-        is_new_step = note and note.key.turn == 0 and note.key.step > self._state.first_step
+        is_new_step = note and note.key.boundary == 0 and note.key.step > self._state.first_step
         if self._is_on and self._saver and is_new_step:
             self._saver.on_step(self._key.step)
 
@@ -148,8 +154,8 @@ class Session:
 
     # Notes
 
-    def _end_repeated_pass(self, resumed: resumption.Resumption) -> None:
-        resumed.end_repeated_pass()
+    def _end_repeated_iteration(self, resumed: resumption.Resumption) -> None:
+        resumed.end_repeated_iteration()
         self._updates.on_step()
         self._step_depth = self.loops.depth()
 
@@ -161,8 +167,6 @@ class Session:
         if self._stepped_at is not None:
             state.step_seconds = now - self._stepped_at
         self._stepped_at = now
-        if self._donor:
-            self._donor.is_in_step = False
         if len(state.layouts) < len(state.objects):
             state.bucket_orders = replicas.bucket_orders()
             with contextlib.suppress(Cancelled):
@@ -187,7 +191,7 @@ class Session:
     def _note(self, key: Key) -> Note:
         state = self._state
         random = state.generators.get()
-        if key.turn == 0 and self._early_random is not None:
+        if key.boundary == 0 and self._early_random is not None:
             self._draws_after_backward = random != self._early_random
         objects = {name: kept.small_state() for name, kept in state.objects.items()}
         note = Note(key, self.loops.positions(), random, objects, False, self._draws_after_backward)
@@ -197,7 +201,9 @@ class Session:
         return note
 
     def _note_before_backward(self) -> None:
-        if not self.loops.depth() or (self._resumption and self._resumption.is_repeating_last_pass):
+        if not self.loops.depth() or (
+            self._resumption and self._resumption.is_repeating_last_iteration
+        ):
             return
         state = self._state
         if self._donor:
@@ -211,7 +217,7 @@ class Session:
             )
             note = Note(
                 Key(state.attempt, self._key.step + 1, BEFORE_BACKWARD),
-                self.loops.positions(after_this_pass=True),
+                self.loops.positions(after_this_iteration=True),
                 self._early_random,
                 {name: kept.small_state() for name, kept in modules},
                 draws_after_backward=self._draws_after_backward,
@@ -227,7 +233,10 @@ class Session:
         try:
             yield
         except Exception as error:
-            self._state.obstacle = f"ddpd.keep() had failed: {error!r}"
+            self._state.obstacle = f"{FAILED}: {error!r}"
+            with contextlib.suppress(OSError):
+                self._state.memory.write_refusal(self._state.attempt, self._state.obstacle)
+            self._exchange.give_up()
             _recorder.warn_once(f"ddpd.keep() keeps nothing more in this attempt: {error!r}")
             self._turn_off()
 

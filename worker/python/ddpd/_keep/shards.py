@@ -80,16 +80,20 @@ class ShardFiles:
     def save(self, shards: dict[str, Any], checkpoint: Path) -> list[Path]:
         """Returns the files that this rank has written."""
         folder, rank = checkpoint / FOLDER, dist.get_rank()
-        self._call("save", shards, folder)
+        # Copying ahead would make a context on GPU 0, though the shards are on the host.
+        writer = vars(torch.distributed.checkpoint)["FileSystemWriter"](
+            folder, per_thread_copy_ahead=0
+        )
+        self._call("save", shards, storage_writer=writer)
         return [*folder.glob(f"__{rank}_*"), *([folder / ".metadata"] if rank == 0 else [])]
 
     def load(self, shards: dict[str, Any], checkpoint: Path) -> None:
-        self._call("load", shards, checkpoint / FOLDER)
+        self._call("load", shards, checkpoint_id=checkpoint / FOLDER)
 
-    def _call(self, name: str, shards: dict[str, Any], folder: Path) -> None:
+    def _call(self, name: str, shards: dict[str, Any], **place: object) -> None:
         module = torch.distributed.checkpoint
         try:
-            getattr(module, name)(shards, checkpoint_id=folder, process_group=self._group)
+            getattr(module, name)(shards, process_group=self._group, **place)
         except module.CheckpointException as error:  # type: ignore[attr-defined]  # no Exception
             cause = next(iter(error.failures.values()))[0]
             raise OSError(f"cannot {name} the shards: {cause}") from cause

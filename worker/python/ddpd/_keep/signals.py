@@ -65,7 +65,7 @@ class HeldSignals:
             self.held = [*self.held, number]
 
 
-def spare_loader_worker() -> None:
+def shield_loader_worker() -> None:
     """Has a DataLoader's worker outlive a TERM for all of the job's processes.
 
     Its death would fail the script before that has reached the step to save. As ever, it exits on

@@ -30,6 +30,7 @@ class Snapshot:
     bucket_orders: dict[str, list[int]]  # by DDP model
     common_generators: list[str]  # those with the same state on all ranks
     has_lost_position: bool = False  # of a loop that was not nested in the others
+    ranks_step_together: bool = True  # they do not under DDP's join()
     # The optimizers that have stepped since the last note. A kept one is named.
     applied: list[str] = dataclasses.field(default_factory=list)
     # For each of `notes`, the objects whose large state something else has changed since.

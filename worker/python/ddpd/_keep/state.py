@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+
+import torch
 
 from ddpd import _recorder
 from ddpd._environment import job_variables
@@ -20,6 +23,8 @@ from ddpd._keep.shards import ShardFiles
 from ddpd._keep.snapshot import Snapshot
 from ddpd._keep.timeline import Timeline, Versions
 from ddpd._protocol import Variable
+
+FAILED = "ddpd.keep() had failed"  # begins the `obstacle` of a rank that makes no more notes
 
 
 class TrainingState:
@@ -39,7 +44,7 @@ class TrainingState:
         self.layouts: dict[str, Layout] = {}  # once the ranks have compared them
         self.common_generators: list[str] = []
         self.bucket_orders: dict[str, list[int]] = {}
-        self.trained_parameters: set[int] = set()  # by id()
+        self.trained: set[str] = set()  # the objects whose parameters an optimizer has stepped
         self.first_step = 0  # of this attempt
         self.step_seconds = math.inf  # of the latest step
         self.is_in_optimizer = False
@@ -81,14 +86,28 @@ class TrainingState:
             return f"it has {', '.join(signatures)}, but this script keeps {', '.join(own)}"
         for name in own.keys() & signatures.keys():
             if own[name] != signatures[name]:
-                return f"its {name} is another ({signatures[name]}) than this one ({own[name]})"
+                return f"its {name} ({signatures[name]}) does not match this script's ({own[name]})"
         return None
 
-    def versions(self) -> Versions:
-        return {name: kept.version() for name, kept in self.objects.items()}
+    def on_own_device(self) -> AbstractContextManager[Any]:
+        """Makes the objects' device the current one, which the script need not have done."""
+        device = self.timeline.device
+        return nullcontext() if device is None else torch.get_device_module(device).device(device)
 
-    def is_trained(self, name: str) -> bool:
-        return not self.trained_parameters.isdisjoint(map(id, self.objects[name].parameters()))
+    def versions(self) -> Versions:
+        """A library may move trained parameters to the CPU as it fails, which changes no value."""
+        return {
+            name: kept.version(with_addresses=name not in self.trained)
+            for name, kept in self.objects.items()
+        }
+
+    def mark_as_trained(self, parameters: set[int]) -> None:
+        """Takes their id()s."""
+        self.trained = self.trained | {
+            name
+            for name, kept in self.objects.items()
+            if not parameters.isdisjoint(map(id, kept.parameters()))
+        }
 
     def layout_of(self, name: str) -> Layout:
         known = self.layouts.get(name) or replicas.known_layout(self.objects[name], self.world_size)
@@ -115,5 +134,6 @@ class TrainingState:
             self.bucket_orders,
             self.common_generators,
             self.has_lost_position,
+            ranks_step_together=not replicas.uses_join(),
             changed=[[] for _ in notes],
         )

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import torch
 
 from ddpd._keep.notes import BEFORE_BACKWARD, Note, NoteStore
-from ddpd._keep.objects import HostState
+from ddpd._keep.objects import HostState, Version
 
-Versions = dict[str, int]  # by object
+Versions = dict[str, Version]  # by object
 
 _MAX_NOTES_AHEAD = 8  # that a handover writes again
 
@@ -54,9 +54,9 @@ class Progress(NamedTuple):
             if mark.host_state is not None:
                 hosts = {**hosts, mark.optimizer: mark.host_state}
             return Progress(notes, previous, (*applied, mark.optimizer), False, hosts)
-        if mark.note.key.turn == BEFORE_BACKWARD:
+        if mark.note.key.boundary == BEFORE_BACKWARD:
             return self
-        if mark.note.key.turn > 0:
+        if mark.note.key.boundary > 0:
             return Progress((notes[0], mark), previous, (), False, hosts)
         return Progress((mark,), notes[-1].note if notes else None, (), False, hosts)
 

@@ -31,7 +31,9 @@ class UpdateWatch:
         self._before_backward = before_backward
         self._skips_update = skips_update
         self._names: dict[int, str] = {}  # of the optimizers, by id()
-        self._is_open = False  # an update has begun, and only the step's end will end it
+        self._lasts_until_step_end = (
+            False  # an update has begun, and only the step's end will end it
+        )
         self._is_captured = False
         _activities.update_listener = self
         wrap(torch.autograd, "_engine_run_backward", self._around_backward)
@@ -41,11 +43,11 @@ class UpdateWatch:
         return tracker.has_optimizer and not self._is_captured
 
     def on_step(self) -> None:
-        self.has_updated = self.has_gradients = self._is_open = False
+        self.has_updated = self.has_gradients = self._lasts_until_step_end = False
 
     def skips(self, optimizer: Any) -> bool:
-        is_skipped = self.is_on and self._skips_update(self._name_of(optimizer))
-        self.has_updated |= is_skipped
+        is_skipped = self._skips_update(self._name_of(optimizer))
+        self.has_updated |= is_skipped and self.is_on
         return is_skipped
 
     def update_begins(self) -> None:
@@ -60,10 +62,10 @@ class UpdateWatch:
         if self._is_active():
             self.has_updated = True
             # An optimizer that steps inside backward has updated only some of the weights.
-            self._is_open |= has_failed or _threads.in_backward()
+            self._lasts_until_step_end |= has_failed or _threads.in_backward()
             name = self._name_of(optimizer)
             kept = state.objects.get(name)
-            if not self._is_open:
+            if not self._lasts_until_step_end:
                 is_ahead = isinstance(kept, KeptOptimizer) and state.timeline.device is not None
                 host_state = kept.host_state() if is_ahead else None  # type: ignore[union-attr]
                 state.timeline.add(UpdateEnds(name, host_state))
@@ -80,15 +82,13 @@ class UpdateWatch:
             self._is_captured = True
             self._state.obstacle = "its steps are replayed from a graph, where ddpd cannot see them"
             return False
-        return self.is_on and not self._is_open
+        return self.is_on and not self._lasts_until_step_end
 
     def _name_of(self, optimizer: Any) -> str:
         if not self._names.get(id(optimizer)):
             groups = optimizer.param_groups
             if id(optimizer) not in self._names:
-                self._state.trained_parameters |= {
-                    id(x) for group in groups for x in group["params"]
-                }
+                self._state.mark_as_trained({id(x) for group in groups for x in group["params"]})
             # A library's wrapper, such as Accelerate's, shares the groups of its optimizer.
             names = (
                 name
@@ -113,7 +113,7 @@ class UpdateWatch:
             result = run(*args, **kwargs)
             if not tracker.has_optimizer:  # so the script changes the weights itself, from now on
                 call_without_dynamo(self.update_begins)
-                self._state.is_in_optimizer, self._is_open = False, True
+                self._state.is_in_optimizer, self._lasts_until_step_end = False, True
             return result
 
         return wrapper
