@@ -39,6 +39,6 @@ class Stranger:
 
 
 def alone_in_elastic_job(port, folder):
-    """Returns the keys for a job of one node that a stranger can reach, and that is authenticated."""
+    """Returns the keys for an authenticated job of one node that a stranger can reach."""
     rendezvous = {"endpoint": f"127.0.0.1:{port}", "node_rank": 0, "last_call": 0}
     return {"nodes": "1:2", "rendezvous": rendezvous | {"secret_file": str(folder / "secret")}}

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import kept_jobs
-from harness import DEADLINE, call, ddpd, preloaded, require, script, wait_all, wait_for
+from harness import DEADLINE, ROOT, call, ddpd, preloaded, require, script, wait_all, wait_for
 from hosts import QUICK
 from kept_jobs import RESTARTS, assert_same_result, command, logged, passes, workdir
 
@@ -242,3 +242,18 @@ def test_growing_at_an_epochs_end_skips_no_later_epoch(start, tmp_path):
     (saved,) = start(job, 2, **keys).wait(143).events("checkpoint_saved")
     assert saved["step"] == 5
     assert start(job, 4, **keys).wait().metrics.hook_calls(rank=0) == 2 * 2
+
+
+def test_a_released_checkpoint_resumes(start, tmp_path):
+    released = ROOT / "tests/e2e/released/checkpoint-1"
+    resumed, unbroken = shutil.copytree(released, tmp_path / "resumed"), workdir(tmp_path / "whole")
+    job = {"command": preloaded(released / "train.py"), "name": "train"}
+    run = start(workers=2, workdir=str(resumed), keep={"dir": "state"}, **job).wait()
+    (resume,) = run.events("resumed")
+    assert (resume["source"], resume["exact"]) == ("checkpoint", True)
+    assert 0 < run.metrics.hook_calls(rank=0) == 20 - resume["step"] < 20
+    start(workers=2, workdir=unbroken, **job).wait()
+    for name in ("result-0.pt", "result-1.pt"):  # another CPU has computed the first steps
+        torch.testing.assert_close(
+            torch.load(resumed / name), torch.load(f"{unbroken}/{name}"), rtol=1e-3, atol=1e-4
+        )

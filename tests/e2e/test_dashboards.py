@@ -51,8 +51,9 @@ def late(part, delay=DELAY):
 def history(start_shared, tmp_path_factory):
     """Puts two jobs and a service through all that the dashboards show. Yields each stage's time.
 
-    PLAIN's rank 1 is late in forward, and then its link gets slow, and a stranger writes to its store. ODD's rank 0 is late in loading
-    data under rpc, and then in backward under int8; then it hangs, and the job restarts 3 times.
+    PLAIN's rank 1 is late in forward, a stranger writes to its store, and then its link gets slow.
+    ODD's rank 0 is late in loading data under rpc, and then in backward under int8; then it hangs,
+    and the job restarts 3 times.
     """
     require("prometheus")
     folder = tmp_path_factory.mktemp("history")

@@ -180,7 +180,7 @@ class Donor:
                 states[name] = kept.state_without_buffers()
             else:
                 states[name] = kept.state()
-        # If the outer loop has ended, the script must repeat an inner iteration to set its variables.
+        # If the outer loop has ended, an inner iteration must be repeated to set the variables.
         noted = [
             one for one in progress.notes if one.note.key.boundary == 0 or not one.note.ends_loop
         ]

@@ -179,6 +179,6 @@ class Loops:
     def _lose_position(self) -> None:
         self.has_lost_position = True
         _recorder.warn_once(
-            "an iterator from ddpd.resume() is used across iterations of another, so it would start "
-            "afresh after a restart. Nest the loops, or give ddpd.resume() their zip()"
+            "an iterator from ddpd.resume() is used across iterations of another, so it would "
+            "start afresh after a restart. Nest the loops, or give ddpd.resume() their zip()"
         )

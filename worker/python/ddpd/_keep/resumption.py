@@ -99,12 +99,13 @@ class Resumption:
             )
         if taken.world_size != state.world_size:
             self._losses.append(
-                f"the global batch size, since the world size was {taken.world_size} and is {state.world_size} now"
+                f"the global batch size, since the world size was {taken.world_size} and is "
+                f"{state.world_size} now"
             )
         if taken.applied:
             self._losses.append(
-                "the end of the next step, whose update had been applied. That iteration runs again "
-                "without optimizer.step(), so its loss is that of the updated weights"
+                "the end of the next step, whose update had been applied. That iteration runs "
+                "again without optimizer.step(), so its loss is that of the updated weights"
             )
             self._losses += [
                 f"perhaps an update of {name} in that iteration"
@@ -116,7 +117,7 @@ class Resumption:
         if taken.has_lost_position:
             self._losses.append("the position of a loop that is not nested in the others")
         self._losses += [
-            f"exactness of {name}, which the script had changed after the step, and may change again"
+            f"exactness of {name}, which the script had changed after the step and may change again"
             for name in self._changed
         ]
         self._losses += losses

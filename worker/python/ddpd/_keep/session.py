@@ -128,9 +128,9 @@ class Session:
     def on_fetched(self, has_item: bool) -> None:
         note, self._new_note = self._new_note, None
         resumed = self._resumption
-        if resumed and resumed.is_repeating_last_iteration and not has_item:
-            if self.loops.depth() <= len(resumed.note.positions):  # and not a loop inside that
-                self._end_repeated_iteration(resumed)
+        is_inner_loop = resumed and self.loops.depth() > len(resumed.note.positions)
+        if resumed and resumed.is_repeating_last_iteration and not has_item and not is_inner_loop:
+            self._end_repeated_iteration(resumed)
         if note:
             note.ends_loop = not has_item
         if note and self._donor:

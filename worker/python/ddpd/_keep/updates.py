@@ -31,9 +31,7 @@ class UpdateWatch:
         self._before_backward = before_backward
         self._skips_update = skips_update
         self._names: dict[int, str] = {}  # of the optimizers, by id()
-        self._lasts_until_step_end = (
-            False  # an update has begun, and only the step's end will end it
-        )
+        self._lasts_until_step_end = False  # of an update that has begun
         self._is_captured = False
         _activities.update_listener = self
         wrap(torch.autograd, "_engine_run_backward", self._around_backward)
