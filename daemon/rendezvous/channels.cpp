@@ -58,7 +58,7 @@ std::optional<ForCoordinator> CoordinatorChannel::receive_unsigned(std::string_v
   const bool insists = hello != nullptr && hello->run.is_authenticated;
   if (!is_authenticated && !is_forged && !insists) return envelope;
   listener_.on_dropped();
-  if (hello != nullptr)
+  if (envelope && hello != nullptr)
     send({envelope->inbox, 0, message::Rejection{message::kLacksSecret, hello->job_id != job_id_}});
   return std::nullopt;
 }

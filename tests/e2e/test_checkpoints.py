@@ -248,7 +248,7 @@ def test_a_released_checkpoint_resumes(start, tmp_path):
     released = ROOT / "tests/e2e/released/checkpoint-1"
     resumed, unbroken = shutil.copytree(released, tmp_path / "resumed"), workdir(tmp_path / "whole")
     job = {"command": preloaded(released / "train.py"), "name": "train"}
-    run = start(workers=2, workdir=str(resumed), keep={"dir": "state"}, **job).wait()
+    run = start(workers=2, workdir=str(resumed), keep={"dir": str(resumed / "state")}, **job).wait()
     (resume,) = run.events("resumed")
     assert (resume["source"], resume["exact"]) == ("checkpoint", True)
     assert 0 < run.metrics.hook_calls(rank=0) == 20 - resume["step"] < 20

@@ -12,7 +12,7 @@ from torch.utils.data import DistributedSampler, dataloader
 
 from ddpd._keep.notes import ItemsInfo
 
-_SEQUENCES = (list, tuple, type(iter([])), type(iter(())), type(iter(range(0))))
+_SEQUENCES: tuple[type, ...] = (list, tuple, type(iter([])), type(iter(())), type(iter(range(0))))
 _TORCHS_ITERATORS = (
     dataloader._SingleProcessDataLoaderIter,
     dataloader._MultiProcessingDataLoaderIter,
