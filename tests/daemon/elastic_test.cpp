@@ -48,7 +48,7 @@ TEST(Elastic, TrainsThroughTheLastCallAndThenGrowsWithoutARestart) {
   nodes.say(0, AttemptDone{});
   nodes.fail(1, 1, {}, /*lost_peer=*/true);  // it saw node 0's workers go before it was told
   EXPECT_FALSE(nodes.expect<Restart>(1).cause);
-  const StartAttempt order = nodes.expect<StartAttempt>(2);
+  const auto order = nodes.expect<StartAttempt>(2);
   EXPECT_EQ(std::tuple(order.run.attempts, order.run.restarts(), order.run.resizes),
             std::tuple(1, 0, 1));
   EXPECT_EQ(order.ranks.world_size, 6);
@@ -86,7 +86,7 @@ TEST(Elastic, SurvivorsKeepTheirOrderAndANewcomerComesLast) {
   unnumbered.node.reset();
   nodes.say(1, unnumbered);
   end_attempt_on(nodes, {0, 2, 3});
-  const StartAttempt order = nodes.expect<StartAttempt>(1);
+  const auto order = nodes.expect<StartAttempt>(1);
   EXPECT_EQ(std::tuple(order.ranks.node, order.ranks.group_rank, order.run.restarts()),
             std::tuple(4, 3, 0));
 }
